@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from ebpmu.errors import Error, PrivilegeError, UnavailableError, UsageError
     from ebpmu.features.sharing.result import Shared
     from ebpmu.features.sharing.stream import SharingStream, sharing
-    from ebpmu.model.counts import EventInfo, Waits
+    from ebpmu.model.counts import EventInfo
+    from ebpmu.model.waits import Waits
     from ebpmu.results.public import Interval, Row
     from ebpmu.results.stack_sample import Frame, StackSample
     from ebpmu.sampling.sample_reader import Sample
@@ -44,7 +45,8 @@ _NAMES_BY_MODULE = {
     "errors": ("Error", "PrivilegeError", "UnavailableError", "UsageError"),
     "features.sharing.result": ("Shared",),
     "features.sharing.stream": ("SharingStream", "sharing"),
-    "model.counts": ("EventInfo", "Waits"),
+    "model.counts": ("EventInfo",),
+    "model.waits": ("Waits",),
     "results.public": ("Interval", "Row"),
     "results.stack_sample": ("Frame", "StackSample"),
     "sampling.sample_reader": ("Sample",),

@@ -126,11 +126,15 @@ class Program:
                 f"this kernel has no tracepoint {tracepoint}; it needs CONFIG_BPF_EVENTS"
             ) from None
 
-    def run_on(self, cpu: int, *arguments: int) -> int | None:
+    def run(self, *arguments: int) -> None:
+        self.run_on(None, *arguments)
+
+    def run_on(self, cpu: int | None, *arguments: int) -> int | None:
         """Interrupts that CPU and returns the program's result, or None if the CPU is offline."""
         context = bytearray(struct.pack(f"{len(arguments)}Q", *arguments))
         attr = uapi.bpf_attr_test(prog_fd=self.fd, ctx_in=address_of(context), ctx_size_in=len(context))
-        attr.flags, attr.cpu = uapi.BPF_F_TEST_RUN_ON_CPU, cpu
+        if cpu is not None:
+            attr.flags, attr.cpu = uapi.BPF_F_TEST_RUN_ON_CPU, cpu
         try:
             bpf(uapi.BPF_PROG_TEST_RUN, attr)
         except OSError as error:

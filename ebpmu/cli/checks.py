@@ -13,12 +13,12 @@ from ebpmu.counting.region import measure
 from ebpmu.counting.session import Session
 from ebpmu.errors import Error
 from ebpmu.events.tracepoints import NO_TRACEFS
+from ebpmu.features.waits.io_delay import NO_IO_DELAY
 from ebpmu.host import cgroups, privileges, processes
 from ebpmu.host.libdw import has_libdw
 from ebpmu.host.machine import Machine
 from ebpmu.host.packages import LIBDW, install_hint
 from ebpmu.host.ptrace_access import ptrace_obstacle
-from ebpmu.host.taskstats import NO_IO_DELAY
 from ebpmu.model.counts import unavailable_lines
 from ebpmu.perf.probing import open_catalog, why_uncountable
 

@@ -4,8 +4,9 @@ import os
 import threading
 import weakref
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from time import monotonic_ns
 from typing import Protocol, Self
@@ -14,13 +15,13 @@ from ebpmu.counting.counter_set import CounterSet
 from ebpmu.counting.plan import Plan
 from ebpmu.counting.programs import CountingPrograms, Drained
 from ebpmu.errors import PrivilegeError, UsageError, as_our_errors
-from ebpmu.host import cgroups, privileges, processes
+from ebpmu.host import cgroups, privileges
 from ebpmu.host.interrupts import deferred_signals
 from ebpmu.host.process_names import describe_processes
-from ebpmu.host.taskstats import NO_IO_DELAY, WaitMeter
-from ebpmu.model.counts import Process, Waits
+from ebpmu.model.counts import Process, ThreadUsage
+from ebpmu.model.features import feature_module
 from ebpmu.model.losses import plain_losses
-from ebpmu.model.target import Target
+from ebpmu.model.waits import blocked_for
 from ebpmu.results.counts import Counts, Schema
 from ebpmu.results.counts_sum import CountsSum
 from ebpmu.results.row import Layout
@@ -35,6 +36,22 @@ class FactFinder(Protocol):
         """Gives a drain's processes their facts. `known` has them as earlier drains left them."""
 
 
+class WaitMeter(Protocol):
+    """Measures the time off the CPU. It is in `features/waits`, which is loaded only on demand."""
+
+    notes: tuple[str, ...]
+    has_io: bool
+
+    def cut(self, monotonic_ns: int) -> None:
+        """Ends the interval of all waits at this time, which has just passed."""
+
+    def add_waits(self, drained: Drained, total: CountsSum) -> Drained:
+        """Returns a drain with the waits up to the cut, and adds its delays to the total."""
+
+    def finish(self, total: CountsSum) -> tuple[list[ThreadUsage], dict[int, int]]:
+        """Adds the time that threads have slept since they ran. Returns the sleepers and the I/O delays."""
+
+
 class Collector:
     """Counts what a plan says, from now until it is closed or dropped.
 
@@ -47,10 +64,6 @@ class Collector:
         with as_our_errors(), ExitStack() as resources:
             if obstacle := privileges.known_obstacle():
                 raise PrivilegeError(obstacle)
-            sees_every_run = target.cpus is None and not target.changes_with_time
-            self._wait_meter = (
-                WaitMeter(_threads_of(target), sees_every_run, resources) if plan.waits else None
-            )
             counter_set = CounterSet(plan, resources)
             self.schema = Schema(
                 Layout(counter_set.columns),
@@ -65,17 +78,25 @@ class Collector:
             for metric in self.schema.layout.metrics.values():
                 metric.require_available()
             self.programs = CountingPrograms(plan, counter_set, resources)
+            self._wait_meter: WaitMeter | None = None
+            if plan.measures_waits:
+                meter = feature_module("waits", "meter").WaitMeter(
+                    plan, counter_set, self.programs, resources
+                )
+                self._wait_meter, self.schema = meter, replace(self.schema, has_io_waits=meter.has_io)
             self.resources = resources.pop_all()
         self._release = weakref.finalize(self, self.resources.close)
         _open_collectors.add(self)
-        self.notes = plan.notes + ((NO_IO_DELAY,) if self._wait_meter and not self._wait_meter.has_io else ())
+        self.notes = plan.notes + (self._wait_meter.notes if self._wait_meter else ())
         self._most_ended = MOST_ENDED_THREADS if may_merge_rows or not self.schema.has_task_rows else None
         self._sum = CountsSum(self._most_ended)
-        self._unread_waits: Mapping[int, Waits] = {}
+        self._unread_io = Counter[int]()
         self._earlier_processes: dict[int, Process] = {}
         self._missed_switch_ns = 0
         self.fact_finder: FactFinder | None = None
         self._began_ns = self.drained_ns = self.programs.started_ns
+        if self._wait_meter:
+            self.read()  # counting began before the waits did
 
     @property
     def is_open(self) -> bool:
@@ -112,7 +133,10 @@ class Collector:
         with as_our_errors():
             containers = self.programs.containers
             version = containers.version
-            drained = self.programs.drain()
+            meter = self._wait_meter
+            drained = self.programs.drain(meter.cut if meter else None)
+            if meter:
+                drained = meter.add_waits(drained, self._sum)
             threads, cpus, lost, self.drained_ns, missed_switch_ns = drained
             self._missed_switch_ns += missed_switch_ns
             known = ChainMap(self._sum.processes, self._earlier_processes)
@@ -132,24 +156,35 @@ class Collector:
         self._began_ns, self._earlier_processes = self.drained_ns, total.processes
         # A tracer may have spent some time on the drain's samples since.
         time = datetime.now(UTC) - timedelta(microseconds=(monotonic_ns() - self.drained_ns) / 1000)
-        threads = total.threads
         with as_our_errors():
-            waits = self._wait_meter.measure(threads) if self._wait_meter else {}
-        for thread, earlier in self._unread_waits.items():
-            later = waits.get(thread, Waits(0, 0, complete=True))
-            io_ns = None if earlier.io_ns is None else earlier.io_ns + (later.io_ns or 0)
-            waits[thread] = Waits(earlier.run_queue_ns + later.run_queue_ns, io_ns, complete=True)
-        self._unread_waits = {}
+            sleepers, io_waits = self._wait_meter.finish(total) if self._wait_meter else ([], {})
+        unread_io, self._unread_io = self._unread_io, Counter[int]()
+        unread_io.update(io_waits)
         missed_ns, self._missed_switch_ns = self._missed_switch_ns, 0
-        sums = threads, total.processes, total.cpus, waits
-        return Counts(time, seconds, plain_losses(total.lost), self.schema, *sums, missed_switch_ns=missed_ns)
+        return Counts(
+            time,
+            seconds,
+            plain_losses(total.lost),
+            self.schema,
+            total.threads,
+            total.processes,
+            total.cpus,
+            missed_switch_ns=missed_ns,
+            delays=total.delays.pairs,
+            sleepers=sleepers,
+            io_waits=unread_io,
+        )
 
     def put_back(self, counts: Counts) -> None:
         """Adds what `take` has returned to what it will return next."""
         with self.lock, deferred_signals():
-            self._sum.add(counts.threads, counts.processes, counts.cpus, Counter(counts.lost))
+            slept = blocked_for(round(counts.seconds * 1e9))
+            sleepers = [each._replace(usage=self.schema.empty, waits=slept) for each in counts.sleepers]
+            processes = describe_processes(sleepers, counts.processes) | counts.processes
+            self._sum.add([*counts.threads, *sleepers], processes, counts.cpus, Counter(counts.lost))
             self._began_ns -= round(counts.seconds * 1e9)
-            self._unread_waits = counts.waits
+            self._sum.delays.add(counts.delays)
+            self._unread_io = Counter(counts.io_waits)
             self._missed_switch_ns += counts.missed_switch_ns
 
     def read(self) -> Counts:
@@ -177,9 +212,3 @@ def _close_inherited_collectors() -> None:
 
 _open_collectors = weakref.WeakSet[Collector]()
 os.register_at_fork(after_in_child=_close_inherited_collectors)
-
-
-def _threads_of(target: Target) -> Iterator[int]:
-    yield from target.tids
-    for pid in target.pids | processes.descendants(target.pids) if target.by_id else processes.process_ids():
-        yield from processes.thread_ids(pid)

@@ -1,7 +1,7 @@
 """Opens a plan's events, and says where the counts of each stand in a Usage.
 
 After the scheduler's fields come the readings that BPF takes, once for each core type so that none is ever
-scaled across kinds, and then the readings of shared events.
+scaled across kinds, then the readings of shared events, and last those of off-cpu and run-queue.
 """
 
 from contextlib import ExitStack
@@ -14,8 +14,17 @@ from ebpmu.host.limits import allow_descriptors
 from ebpmu.host.machine import Machine
 from ebpmu.host.topology import Topology
 from ebpmu.model import counts
-from ebpmu.model.counts import FIRST_READING, READING_FIELDS, CpuTotals, EventColumn, SocketColumn, Usage
+from ebpmu.model.counts import (
+    FIRST_READING,
+    READING_FIELDS,
+    CpuTotals,
+    EventColumn,
+    EventInfo,
+    SocketColumn,
+    Usage,
+)
 from ebpmu.model.grouping import TopologyScope
+from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT
 from ebpmu.perf.cpu_counters import CpuCounters
 from ebpmu.perf.groups import arrange, try_on_cpus
 from ebpmu.perf.perf_event import EventRefusedError
@@ -47,9 +56,16 @@ class CounterSet:
         self._section = READING_FIELDS * len(self.counters.events)
         self._first_shared = FIRST_READING + self._section * self.topology.core_types
         self.empty: Usage = (0,) * (self._first_shared + READING_FIELDS * len(self.shared.events))
+        wait_columns = []
+        for name in (OFF_CPU_EVENT, RUN_QUEUE_EVENT) if plan.wait_events else ():
+            wait_columns.append(
+                EventColumn(EventInfo(name, name, name, None, None, "ns"), (len(self.empty),))
+            )
+            self.empty += (0,) * READING_FIELDS
         self.needs_widening = len(self.empty) > FIRST_READING + self._section
         arranged = {event.name: event for event in (*events, *own)}
         self.columns = [self._column(event, refusals.get(name)) for name, event in arranged.items()]
+        self.columns += wait_columns
 
     def _column(self, event: Event, refusal: str | None) -> EventColumn | SocketColumn:
         info, resolved = event.info(refusal), event.resolved

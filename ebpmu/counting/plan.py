@@ -37,6 +37,10 @@ class CountingOptions(NamedTuple):
     """False only follows who is a target, which costs a context switch nothing."""
     names_tasks: bool = True
     """False sums by cgroup and CPU without telling tasks apart, which is much cheaper to drain."""
+    wait_events: bool = False
+    """True adds the events off-cpu and run-queue, which each drain has for all the target's threads."""
+    io_waits: bool = True
+    """False leaves the I/O delay out of the waits."""
 
 
 class Plan(NamedTuple):
@@ -57,6 +61,17 @@ class Plan(NamedTuple):
     notes: tuple[str, ...]
     topdown_events: tuple[Event, ...] = ()
     """These are counted beside `events`, and never sampled."""
+    wait_events: bool = False
+    io_waits: bool = True
+
+    @property
+    def measures_waits(self) -> bool:
+        return self.waits or self.wait_events
+
+    @property
+    def scope(self) -> str:
+        """Names the smallest part of the topology by which the sums of a task are kept apart."""
+        return self.by.scope if self.by.scope and (self.by.task_key or self.waits) else "socket"
 
 
 def make_plan(
@@ -78,6 +93,8 @@ def make_plan(
             counts=options.counts,
             names_tasks=options.names_tasks,
             notes=(note,) if note else (),
+            wait_events=options.wait_events,
+            io_waits=options.io_waits,
         )
         return plan if options.topdown is None else _with_topdown(plan, options.topdown)
 

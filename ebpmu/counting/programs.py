@@ -4,6 +4,7 @@ import itertools
 import os
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
 from struct import Struct
 from typing import NamedTuple
@@ -29,7 +30,6 @@ from ebpmu.model import counts
 from ebpmu.model.counts import FIRST_READING, READING_FIELDS, CpuTotals, ThreadUsage, Usage, sum_usage
 from ebpmu.model.grouping import CGROUP_KEYS, TopologyScope
 from ebpmu.model.losses import Loss
-from ebpmu.model.target import Target
 from ebpmu.perf.cgroup_records import CgroupRecords
 from ebpmu.perf.perf_event import EventRefusedError
 
@@ -67,7 +67,8 @@ class Drained(NamedTuple):
     missed_switch_ns: int
 
 
-def _target_settings(target: Target, namespace: processes.PidNamespace | None) -> dict[str, int]:
+def _target_settings(plan: Plan, namespace: processes.PidNamespace | None) -> dict[str, int]:
+    target = plan.target
     return {
         "namespace_device": namespace.device if namespace else 0,
         "namespace_inode": namespace.inode if namespace else 0,
@@ -77,6 +78,7 @@ def _target_settings(target: Target, namespace: processes.PidNamespace | None) -
         "by_user": target.uid is not None,
         "uid": target.uid or 0,
         "by_cgroup": len(target.cgroups),
+        "serials_by_id": plan.measures_waits,
     }
 
 
@@ -111,7 +113,7 @@ class CountingPrograms:
         counts_migrations = any(event.resolved.scheduler_field == counts.MIGRATIONS for event in plan.events)
         needed = {"on_migrate": counts_migrations, "on_switch": plan.counts}
         hooks = [name for name in _TRACEPOINTS if needed.get(name, True)]
-        self.target_settings = _target_settings(plan.target, namespace)
+        self.target_settings = _target_settings(plan, namespace)
         self.target_maps = {name: self._maps[name] for name in _TARGET_MAPS}
         settings, names = self.target_settings | self._settings(), [*hooks, "flush"]
         request = LoadRequest(_SOURCE, abi.counting_settings, settings, self._maps, names)
@@ -156,9 +158,7 @@ class CountingPrograms:
                 self._programs[name].attach(_TRACEPOINTS[name], resources)
 
     def _start(self, cpu: int) -> None:
-        by = self._plan.by
-        scope = self._place_of(cpu).widened_to(by.scope if by.task_key and by.scope else "socket")
-        number = self._deltas.number_of(scope)
+        number = self._deltas.number_of(self._place_of(cpu).widened_to(self._plan.scope))
         abi.cpu_state.scope.write(self._cpu_states, number, base=cpu * abi.cpu_state.SIZE)
         for slot, descriptor in self._counters.enable(cpu).items():
             self._maps["counters"].set_descriptor(slot * self._cpu_slots + cpu, descriptor)
@@ -190,21 +190,26 @@ class CountingPrograms:
             return False
         return flush.run_on(cpu, abi.FLUSH_FORCE, self._buffer, next(self._stamps)) == 0
 
-    def drain(self) -> Drained:
-        """Charges each CPU's running task, moves the CPU to the other buffer, and empties the one it left."""
+    def drain(self, on_flushed: Callable[[int], None] | None = None) -> Drained:
+        """Charges each CPU's running task, moves the CPU to the other buffer, and empties the one it left.
+
+        `on_flushed` is given the time at which the interval ends, as soon as it has ended.
+        """
         drained, self._buffer = self._buffer, 1 - self._buffer
         counted = sorted(self._counting)
         for cpu in counted:
             if not self._flush(cpu, abi.FLUSH_SWAP):
                 self._stop(cpu)
         monotonic_ns = time.monotonic_ns()
+        if on_flushed:
+            on_flushed(monotonic_ns)
         cpus = {cpu: self._take_totals(cpu, drained) for cpu in counted}
         busy = [cpu for cpu, totals in cpus.items() if totals.targets[counts.SWITCHES]]
         if self._plan.names_tasks:
             ids = self._nested_ids.take() if self._nested_ids else {}
-            usages = self._deltas.take(drained, busy, ids, self._origins)
+            usages = self._deltas.take(drained, busy, ids, self.origins)
         else:
-            usages = self._deltas.take_by_cgroup(drained, busy, self._origins)
+            usages = self._deltas.take_by_cgroup(drained, busy, self.origins)
 
         if self._coverage:
             self._coverage.update({cpu: self._place_of(cpu).kind for cpu in self._counting})
@@ -225,7 +230,8 @@ class CountingPrograms:
         )
         return Drained(usages, scopes, lost, monotonic_ns, self._missed_switch_ns - before_ns)
 
-    def _origins(self, cgroup_ids: set[int]) -> dict[int, Origin]:
+    def origins(self, cgroup_ids: set[int]) -> dict[int, Origin]:
+        """Returns the path and the container of each cgroup."""
         paths = self.cgroups.resolve(cgroup_ids, self._new_cgroups.take())
         self.containers.refresh()
         containers = self.containers.of(paths.values())

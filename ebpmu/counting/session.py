@@ -23,7 +23,7 @@ class Session:
         comm, user, cgroup, pod, container, cpus: These narrow the choice. `comm` is a shell pattern, `pod`
             is NAMESPACE/NAME, and `container` is a name or an id.
         by: The rows that will be asked for. That saves reads, unless `regroup` keeps the others possible.
-        waits: Whether to add the time spent waiting for a CPU and for disks.
+        waits: Whether to add the time spent blocked and waiting for a CPU, and who held the CPU meanwhile.
         topdown: 1 or 2 adds that level's shares of the pipeline slots to each row's `metrics`.
         max_threads: How many may run between two calls of `read` or `collect`. More go to the overflow row.
         backend: The loader of the BPF programs: "libbpf", "bcc" or "auto".

@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import product
-from pathlib import Path
 
 from ebpmu.errors import UnavailableError, UsageError
 from ebpmu.host.mounts import Mount, find_mounts
-from ebpmu.host.processes import decode_name
+from ebpmu.host.processes import decode_name, read_or_empty
 
 NO_CGROUP_V2 = (
     "cgroup v2 is not mounted, and BPF sees no other hierarchy; "
@@ -56,9 +55,20 @@ def folder_of(path: str) -> str:
     )
 
 
+def path_below(tree: Mount, path: str) -> str:
+    """Returns what follows the mount point in a cgroup's folder, from its path in a row or in /proc."""
+    return ("/" + path.removeprefix(tree.root).removeprefix(_root_path(tree)).strip("/")).rstrip("/")
+
+
+def v1_path(task: int | str, controller: str) -> str | None:
+    """Returns a task's cgroup in the v1 hierarchy that has this controller, if there is one."""
+    lines = (line.split(b":", 2) for line in read_or_empty(f"/proc/{task}/cgroup").split(b"\n"))
+    paths = (line[2] for line in lines if len(line) == 3 and controller.encode() in line[1].split(b","))
+    return next(map(os.fsdecode, paths), None)
+
+
 def has_v1_controller(name: str) -> bool:
-    lines = Path("/proc/self/cgroup").read_bytes().split(b"\n")
-    return any(name.encode() in line.split(b":")[1].split(b",") for line in lines if b":" in line)
+    return v1_path("self", name) is not None
 
 
 def walk(tree: Mount) -> Iterator[tuple[int, str]]:
@@ -93,7 +103,7 @@ class CgroupNames:
         if not self._tree:
             return dict.fromkeys(ids)
         self._add(self._tree, {id_: os.fsdecode(path) for id_, path in born.items()})
-        former, self._former = self._former, {}
+        former = self._former
         if unknown := [id_ for id_ in ids if id_ not in self._paths]:
             if not all(id_ in former for id_ in unknown):
                 self._paths |= self._walk()

@@ -19,6 +19,9 @@ class TaskStat(NamedTuple):
     parent: int
     exiting: bool
     start_ticks: int
+    is_runnable: bool = False
+    cpu: int = 0
+    """It is the CPU that the task is queued on, or last ran on."""
 
 
 class PidNamespace(NamedTuple):
@@ -64,7 +67,8 @@ def task_stat(tid: int) -> TaskStat | None:
     if not fields:
         return None
     parent, flags, start_ticks = int(fields[1]), int(fields[6]), int(fields[19])
-    return TaskStat(head.partition(b"(")[2], parent, bool(flags & _PF_EXITING), start_ticks)
+    name, exiting = head.partition(b"(")[2], bool(flags & _PF_EXITING)
+    return TaskStat(name, parent, exiting, start_ticks, fields[0] == b"R", int(fields[36]))
 
 
 def thread_lives(tid: int) -> bool:
@@ -118,6 +122,10 @@ def thread_count() -> int:
     return int(read_or_empty("/proc/loadavg").split()[3].partition(b"/")[2])
 
 
+def is_in_initial_pid_namespace() -> bool:
+    return os.stat("/proc/self/ns/pid").st_ino == _PROC_PID_INIT_INO
+
+
 def own_pid_namespace() -> PidNamespace | None:
     """Returns our PID namespace, or None in the initial one, whose ids are the kernel's."""
     if status_field("self", "NSpid") != [str(os.getpid())]:
@@ -125,7 +133,7 @@ def own_pid_namespace() -> PidNamespace | None:
             "/proc does not show this PID namespace, so ids would name the wrong processes; "
             "mount it anew, as `unshare --mount-proc` does"
         )
-    status = os.stat("/proc/self/ns/pid")
-    if status.st_ino == _PROC_PID_INIT_INO:
+    if is_in_initial_pid_namespace():
         return None
+    status = os.stat("/proc/self/ns/pid")
     return PidNamespace(os.major(status.st_dev) << _MINORBITS | os.minor(status.st_dev), status.st_ino)

@@ -34,9 +34,9 @@ BPF_F_MMAPABLE = 1 << 10
 BPF_F_TEST_RUN_ON_CPU = 1
 BPF_OBJ_NAME_LEN = 16
 BPF_FUNC_perf_event_read_value = 55
-BPF_LD, BPF_JMP, BPF_ALU64 = 0x00, 0x05, 0x07
+BPF_LD, BPF_LDX, BPF_JMP, BPF_ALU64 = 0x00, 0x01, 0x05, 0x07
 BPF_ADD, BPF_CALL, BPF_EXIT, BPF_MOV = 0x00, 0x80, 0x90, 0xB0
-BPF_X, BPF_DW, BPF_PSEUDO_MAP_FD = 0x08, 0x18, 1
+BPF_X, BPF_DW, BPF_MEM, BPF_PSEUDO_MAP_FD = 0x08, 0x18, 0x60, 1
 
 bpf_insn = _struct(
     "bpf_insn", ("code", c_uint8), *_each(c_uint8, "dst_reg src_reg", 4), ("off", c_int16), ("imm", c_int32)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ebpmu.errors import UnavailableError
 from ebpmu.model.grouping import TopologyScope, grouped
+from ebpmu.model.waits import WaitSums
 
 # Raw sums, flat because thousands are added for every frame: the three below, then
 # (count, enabled_ns, running_ns) for each counter.
@@ -18,6 +19,7 @@ Positions = tuple[int, ...]
 
 SHORT_ID_LENGTH = 12
 COMMAND_LINE_LEFT_OUT = "--no-command-lines was given"
+OLDER_THAN_SESSION = 1 << 63
 MERGED_SERIALS = range(0x7FFF << 48, 1 << 63)
 """These stand for many ended threads or processes together. BPF puts a CPU's number in the top bits."""
 
@@ -115,16 +117,6 @@ class SocketColumn(NamedTuple):
     is_approximate: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Waits:
-    """Holds the time spent ready but not running, and blocked on a disk."""
-
-    run_queue_ns: int
-    io_ns: int | None
-    complete: bool
-    """It is false if some threads could not be asked, which makes the times lower bounds."""
-
-
 class Container(NamedTuple):
     namespace: str | None
     pod: str | None
@@ -163,6 +155,7 @@ class ThreadUsage(NamedTuple):
     container: Container | None = None
     steps: bytes = b""
     """In a trace it has the usage in each step, as a `Series`."""
+    waits: WaitSums = ()
 
     @property
     def key(self) -> tuple[int, str, str | None, TopologyScope]:
@@ -171,7 +164,7 @@ class ThreadUsage(NamedTuple):
 
     @property
     def born_in_session(self) -> bool:
-        return not self.thread >> 63
+        return not self.thread & OLDER_THAN_SESSION
 
     @property
     def is_merged(self) -> bool:
@@ -220,6 +213,25 @@ class Process(NamedTuple):
     exited: bool
     facts: ProcessFacts | None = None
     """Only `stat`, `trace` and `sharing` look for them, and a merged process has none."""
+
+
+class Task(NamedTuple):
+    """Names a task that waited for a CPU or held it. It may stand for all the tasks of its row."""
+
+    thread: int
+    process: int
+    tid: int | None
+    pid: int | None
+    comm: str
+    cgroup: str | None
+    place: TopologyScope
+    container: Container | None = None
+    bystander: Process | None = None
+    """It describes the task's process if that is no target, and so has no row."""
+
+
+Delays = dict[tuple[Task, Task], int]
+"""It has the nanoseconds for which the first task waited while the second held the CPU."""
 
 
 class CpuTotals(NamedTuple):

@@ -46,6 +46,18 @@ class Loss(StrEnum):
         "{:,} of the target's cgroups <was|were> made anew, as by a restart, and <is|are> not counted since; "
         "name a parent cgroup or the pod",
     )
+    WAITS_MAP_FULL = (
+        "waits_map_full",
+        "{:,} <wait is|waits are> left out: too many threads ran; raise --max-threads",
+    )
+    DELAYS_MAP_FULL = (
+        "delays_map_full",
+        "{:,} <part of a wait blames|parts of waits blame> nobody, since too many tasks shared a CPU",
+    )
+    MISSED_WAKEUPS = (
+        "missed_wakeups",
+        "{:,} <time|times> a task ran with no wake-up that we saw; its wait for a CPU counts as blocked",
+    )
     DROPPED_SAMPLES = (
         "dropped_samples",
         "{:,} <sample was|samples were> dropped because we fell behind; lower -F or raise -c",

@@ -45,7 +45,9 @@ def _of_metric(column: DerivedColumn) -> Column:
 
 def _of_waits(key: str, field: str) -> Column:
     def is_exact(row: RowData) -> bool:
-        return row.waits is not None and row.waits.complete
+        return row.waits is not None and (
+            row.waits.is_io_complete if field == "io_ns" else not row.waits.has_losses
+        )
 
     return Column(key, key.upper(), Quantity.WAIT, lambda row: getattr(row.waits, field, None), is_exact)
 

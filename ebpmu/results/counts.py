@@ -1,23 +1,24 @@
 """Holds all that happened between two reads, and groups it into rows. `Interval` documents the members."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache, partial
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ebpmu.errors import UnavailableError, UsageError
 from ebpmu.model.counts import (
     MERGED_MARK,
     CpuTotals,
+    Delays,
     EventInfo,
     Process,
     ProcessFacts,
+    Task,
     ThreadUsage,
     Usage,
-    Waits,
     latest_by_thread,
     sum_usage,
 )
@@ -26,7 +27,11 @@ from ebpmu.results.plausibility import warnings_about
 from ebpmu.results.row import Layout, RowData
 from ebpmu.results.series import Series
 
+if TYPE_CHECKING:
+    from ebpmu.results.waits_by_row import WaitsByRow
+
 _ScopeFields = tuple[tuple[str, Any], ...]
+RowKey = tuple[Any, _ScopeFields]
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Schema:
     regroup: bool = True
     why_no_cgroups: str | None = None
     has_waits: bool = False
+    has_io_waits: bool = False
 
     @property
     def events(self) -> tuple[EventInfo, ...]:
@@ -76,11 +82,15 @@ class Counts:
     threads: list[ThreadUsage] = field(repr=False)
     processes: dict[int, Process] = field(repr=False)
     cpus: dict[TopologyScope, CpuTotals] = field(repr=False)
-    waits: dict[int, Waits] = field(repr=False, default_factory=dict)
     cpu_steps: Mapping[TopologyScope, Series] = field(repr=False, default_factory=dict)
     """In a trace it has the three usages of `cpus` in each step, by socket unless the rows need more."""
     missed_switch_ns: int = 0
     """The slices in which the kernel hid a switch were this long, so no more time is in a wrong row."""
+    delays: Delays = field(repr=False, default_factory=dict)
+    sleepers: Sequence[ThreadUsage] = field(repr=False, default=())
+    """These threads were blocked for the whole interval. Only their names count here."""
+    io_waits: Mapping[int, int] = field(repr=False, default_factory=dict)
+    """It has the nanoseconds that each thread waited for a disk, if the kernel could be asked."""
 
     @property
     def events(self) -> tuple[EventInfo, ...]:
@@ -138,25 +148,40 @@ class Counts:
     def _unscoped(self, part: str) -> RowData:
         return RowData(self.schema.layout, self.schema.layout.seen_at(None, self.sum_of(part).usage))
 
+    def _waits_by_row(self, by: Grouping) -> "WaitsByRow | None":
+        if not self.schema.has_waits or not self.schema.by.has_scopes_of(by):
+            return None
+        from ebpmu.results.waits_by_row import WaitsByRow
+
+        return WaitsByRow(self, by)
+
     def _scope_rows(self, level: str | None) -> Iterator[RowData]:
+        waits = self._waits_by_row(Grouping(None, level))
+        threads = grouped(self.threads if waits else (), row_key(Grouping(None, level)))
         for where, places in grouped(self.cpus, lambda place: _scope_fields(place, level)).items():
             usages = (self.cpus[place].targets for place in places)
             usage = self.schema.layout.seen_at(level, sum_usage(self.schema.empty, usages))
-            yield RowData(self.schema.layout, usage, where, **dict(where))
+            own = waits.of((None, where), threads.get((None, where), [])) if waits else None
+            yield RowData(self.schema.layout, usage, where, waits=own, **dict(where))
 
     def _task_rows(self, task_key: str, level: str | None) -> Iterator[RowData]:
-        groups: defaultdict[tuple[Any, _ScopeFields], list[ThreadUsage]] = defaultdict(list)
-        key_of: Callable[..., Any] = container_fields if task_key == "container" else attrgetter(task_key)
-        scope_fields = cache(partial(_scope_fields, level=level))
+        groups: defaultdict[RowKey, list[ThreadUsage]] = defaultdict(list)
+        key_of, scope_fields = _task_key_of(task_key), cache(partial(_scope_fields, level=level))
         for thread in self.threads:
             groups[key_of(thread), scope_fields(thread.place)].append(thread)
-        layout, has_waits = self.schema.layout, self.schema.has_waits
-        latest = latest_by_thread(self.threads) if task_key == "thread" or has_waits else {}
+        layout, waits = self.schema.layout, self._waits_by_row(Grouping(task_key, level))
+        latest = latest_by_thread(self.threads) if task_key == "thread" else {}
+        # On a whole machine most tasks sleep, and a row for each would cost more than all the rest.
+        if waits and not self.schema.whole_machine:
+            for key, sleeper in waits.sleepers.items():
+                if key not in groups:
+                    latest[sleeper.thread] = sleeper
+                    groups[key] = [sleeper._replace(usage=self.schema.empty, waits=())]
         for key, threads in groups.items():
             (first, *rest), fields = threads, dict(key[1])
             usage = sum_usage(first.usage, (each.usage for each in rest)) if rest else first.usage
-            if has_waits:
-                fields["waits"] = self._waits_of(threads, latest)
+            if waits:
+                fields["waits"] = waits.of(key, threads)
             # There can be tens of thousands of the first two kinds, and keywords are slow.
             if task_key == "thread":
                 last = latest[first.thread]
@@ -172,18 +197,20 @@ class Counts:
                 names = zip(TASK_KEYS[task_key], key[0] if task_key == "container" else key[:1], strict=True)
                 yield RowData(layout, usage, key, **fields, **dict(names))
 
-    def _waits_of(self, threads: list[ThreadUsage], latest: dict[int, ThreadUsage]) -> Waits | None:
-        """Sums the waits of a row. A thread's go with its latest name, cgroup and topology scope."""
-        serials = (each.thread for each in threads if latest[each.thread] is each)
-        known = [self.waits[serial] for serial in serials if serial in self.waits]
-        if not known:
-            return None
-        io_ns = None if known[0].io_ns is None else sum(waits.io_ns or 0 for waits in known)
-        complete = len(known) == len({each.thread for each in threads})
-        return Waits(sum(waits.run_queue_ns for waits in known), io_ns, complete)
+
+def row_key(by: Grouping) -> Callable[[ThreadUsage | Task], RowKey]:
+    """Returns a function that gives the key of a task's row."""
+    key_of, scope_fields = _task_key_of(by.task_key), cache(partial(_scope_fields, level=by.scope))
+    return lambda task: (key_of(task), scope_fields(task.place))
 
 
-def container_fields(thread: ThreadUsage) -> tuple[str | None, str | None, str]:
+def _task_key_of(task_key: str | None) -> Callable[[ThreadUsage | Task], Any]:
+    if task_key == "container":
+        return container_fields
+    return attrgetter(task_key) if task_key else lambda _: None
+
+
+def container_fields(thread: ThreadUsage | Task) -> tuple[str | None, str | None, str]:
     """Returns a container's names without its id, so that one that is restarted keeps its row."""
     return thread.container[:3] if thread.container else (None, None, "[host]")
 

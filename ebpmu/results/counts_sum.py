@@ -16,6 +16,8 @@ from ebpmu.model.counts import (
     latest_by_thread,
 )
 from ebpmu.model.grouping import TopologyScope
+from ebpmu.model.waits import add_waits
+from ebpmu.results.delays_sum import DelaysSum
 from ebpmu.results.series import Series, added
 
 
@@ -25,6 +27,7 @@ class CountsSum:
         self.processes: dict[int, Process] = {}
         self.cpus: dict[TopologyScope, CpuTotals] = {}
         self.lost: Counter[str] = Counter()
+        self.delays = DelaysSum(self.lost)
         self._most_ended = self._sweep_size = most_ended or 0
         self._last_added: list[ThreadUsage] = []
         self._gone: set[int] = set()
@@ -51,6 +54,11 @@ class CountsSum:
             )
         self.lost += lost
 
+    def add_sleeps(self, threads: list[ThreadUsage], processes: dict[int, Process]) -> None:
+        for each in threads:
+            self._add(each)
+        self.processes |= processes
+
     def _add(self, each: ThreadUsage) -> None:
         key = each.key
         if (other := self._usages.setdefault(key, each)) is not each:
@@ -61,6 +69,7 @@ class CountsSum:
                 tid=newer.tid or older.tid,
                 pid=newer.pid or older.pid,
                 steps=added(older.steps, newer.steps, len(each.usage)),
+                waits=add_waits(older.waits, newer.waits),
             )
 
     def change_steps(self, change: Callable[[Series], Series]) -> None:
@@ -74,6 +83,7 @@ class CountsSum:
             key: each for key, each in self._usages.items() if each.container and each.container.lacks_name
         }
         containers = names_of({each.cgroup for each in waiting.values()})
+        self.delays.name_containers(names_of)
         for key, each in waiting.items():
             if (container := containers[each.cgroup]) and container.pod:
                 self._usages[key] = each._replace(container=container)
@@ -126,7 +136,10 @@ class CountsSum:
             process = homes.get(each.process, each.process)
             number = each.sequence if each.is_merged else int(each is latest[each.thread])
             ids = moved[each.thread], process, number, 0, None, None if each.process in homes else each.pid
-            self._add(ThreadUsage(*ids, *key[1:], True, False, each.usage, each.container, each.steps))
+            self._add(
+                ThreadUsage(*ids, *key[1:], True, False, each.usage, each.container, each.steps, each.waits)
+            )
+        self.delays.merge(moved, homes)
         self.processes = {serial: each for serial, each in self.processes.items() if serial not in homes}
         self.processes |= {serial: each for each, serial in processes.items()}
         return moved

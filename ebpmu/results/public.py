@@ -1,12 +1,14 @@
 """Defines `ebpmu.Interval` and `ebpmu.Row`, which show users the stable part of `Counts` and `RowData`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
 from operator import attrgetter
 from typing import TYPE_CHECKING, cast
 
-from ebpmu.model.counts import EventInfo, Waits
+from ebpmu.model.counts import EventInfo
+from ebpmu.model.grouping import Grouping
+from ebpmu.model.waits import Waits
 from ebpmu.results.counts import Counts
 from ebpmu.results.row import RowData
 
@@ -69,8 +71,9 @@ class Row:
 _identity_of = attrgetter(*(each.name for each in fields(Row)[1:]))
 
 
-def _row_of(data: RowData) -> Row:
-    return Row(data, *_identity_of(data))
+def _row_of(data: RowData, keys: tuple[str, ...] = ()) -> Row:
+    row = Row(data, *_identity_of(data))
+    return replace(row, waits=data.waits.public(keys)) if data.waits else row
 
 
 @dataclass(frozen=True)
@@ -120,7 +123,8 @@ class Interval:
 
     def rows(self, by: str | None = None) -> list[Row]:
         """Returns all that ran, most CPU time first, by the session's grouping unless `by` names another."""
-        return list(map(_row_of, self._counts.rows(by)))
+        keys = (self._counts.schema.by if by is None else Grouping.parse(by)).fields
+        return [_row_of(row, keys) for row in self._counts.rows(by)]
 
 
 def public_interval(counts: Counts) -> Interval:

@@ -11,11 +11,11 @@ from ebpmu.model.counts import (
     EventColumn,
     SocketColumn,
     Usage,
-    Waits,
 )
 from ebpmu.model.features import FEATURES
 from ebpmu.results.metric import AnyColumn, metrics_of
 from ebpmu.results.scaling import count_at, coverage_at
+from ebpmu.results.waits import RowWaits
 
 _INPUT_PREFIXES = tuple(feature.input_prefix for feature in FEATURES.values() if feature.input_prefix)
 
@@ -66,7 +66,7 @@ class RowData:
     socket: int | None = None
     exited: bool = False
     overflow: bool = False
-    waits: Waits | None = None
+    waits: RowWaits | None = None
     namespace: str | None = None
     pod: str | None = None
     container: str | None = None

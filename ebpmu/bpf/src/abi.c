@@ -5,6 +5,7 @@
 #include "process_records.h"
 #include "python_records.h"
 #include "sampling.h"
+#include "waits.h"
 
 struct counting_settings counting_settings;
 struct sampling_settings sampling_settings;
@@ -23,6 +24,14 @@ struct perf_branch_entry perf_branch_entry;
 struct python_walk python_walk;
 struct arguments_record arguments_record;
 enum process_record_kind process_record_kind;
+struct waits_settings waits_settings;
+struct waits_control waits_control;
+struct run_queue run_queue;
+struct wait_key wait_key;
+struct delay_key delay_key;
+struct delay delay;
+enum departure departure;
+enum wait_loss wait_loss;
 enum granularity granularity;
 enum flush flush;
 enum loss loss;

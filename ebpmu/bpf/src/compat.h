@@ -61,6 +61,7 @@ HELPER(119, long, k_bpf_read_branch_records, void *context, void *records, u32 s
 HELPER(120, long, k_bpf_get_ns_current_pid_tgid, u64 device, u64 inode, void *ids, u32 size);
 HELPER(130, long, k_bpf_ringbuf_output, void *map, void *data, u64 size, u64 flags);
 
+#define E2BIG 7
 #define BPF_ANY 0
 #define BPF_NOEXIST 1
 #define BPF_F_CURRENT_CPU 0xffffffffULL

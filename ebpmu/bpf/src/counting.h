@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* Defines the records that counting.bpf.c shares with Python. */
+#pragma once
 #include "task_records.h"
 
 #define MAX_COUNTERS 32

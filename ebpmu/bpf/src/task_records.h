@@ -7,7 +7,8 @@
 #define TASK_COMM_LEN 16
 
 /* Counting and sampling programs both have these settings. The inode is 0 in the initial PID namespace. */
-#define TARGET_SETTINGS u64 namespace_device, namespace_inode, by_id, inherit, by_name, by_user, uid, by_cgroup
+#define TARGET_SETTINGS \
+	u64 namespace_device, namespace_inode, by_id, inherit, by_name, by_user, uid, by_cgroup, serials_by_id
 
 struct stop_at_exec_settings {
 	u64 signal;
@@ -42,6 +43,7 @@ struct target_key {
 #define TARGET_SPAWNER 16   /* the processes that it forks get TARGET_AFTER_EXEC */
 
 #define OLDER_THAN_SESSION (1ULL << 63)
+#define SERIAL_BY_ID 4294967296 /* keeps our ids apart from those of the host */
 
 /* Each writer has a field of its own, since wake-ups and cgroup moves change a task from other CPUs. */
 struct task {

@@ -100,6 +100,11 @@ INLINE void identify(struct task *task, u64 pointer)
 										  : initial_flags(0, ids);
 		task->process = host_ids >> 32;
 		task->thread = (pointer + host_ids * HASH_MULTIPLIER) | OLDER_THAN_SESSION;
+		/* Python then knows the serial numbers of a thread that it finds asleep in /proc. */
+		if (settings.serials_by_id && ids.pid) {
+			task->process = SERIAL_BY_ID | ids.pid;
+			task->thread = OLDER_THAN_SESSION | ids.tid;
+		}
 	}
 	FENCE();
 	task->identified = 1;

@@ -1,0 +1,44 @@
+"""Names the tasks in a drain's delays, also those that are no target."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+from ebpmu.counting.deltas import Origin
+from ebpmu.features.waits.records import DelayRecord, Identity
+from ebpmu.host import processes
+from ebpmu.model.counts import Delays, Process, Task, ThreadUsage
+from ebpmu.model.grouping import TopologyScope
+
+
+def named_delays(
+    delays: list[DelayRecord],
+    places: Sequence[TopologyScope | None],
+    origins: Mapping[int, Origin],
+    targets: Mapping[int, ThreadUsage] | None,
+) -> Delays:
+    """`targets` has the threads that have rows. Without it, a task is named by its cgroup alone."""
+
+    @cache
+    def bystander(pid: int | None, comm: str, cgroup: str | None) -> Process:
+        stat = processes.task_stat(pid) if pid else None
+        has_exited = pid is not None and (not stat or (stat.exiting and not processes.process_lives(pid)))
+        return Process(pid, processes.decode_name(stat.name) if stat else comm, cgroup, has_exited)
+
+    @cache
+    def task(who: Identity, place: TopologyScope) -> Task:
+        thread, process, cgroup, name, tid, pid = who
+        path, container = origins[cgroup]
+        if targets is None:
+            return Task(0, 0, None, None, "", path, place, container)
+        comm = processes.decode_name(name)
+        if target := targets.get(thread):
+            return Task(thread, process, target.tid, target.pid, comm, path, place, container)
+        ids = tid or None, pid or None
+        return Task(thread, process, *ids, comm, path, place, container, bystander(ids[1], comm, path))
+
+    named = Counter[tuple[Task, Task]]()
+    for _, scope, waiter, holder, ns in delays:
+        if place := places[scope]:
+            named[task(waiter, place), task(holder, place)] += ns
+    return named

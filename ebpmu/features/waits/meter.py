@@ -1,0 +1,200 @@
+"""Adds the time off the CPU to each drain of a collector."""
+
+from collections import ChainMap, Counter
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from functools import cache
+from operator import attrgetter
+
+from ebpmu.bpf import abi
+from ebpmu.counting.counter_set import CounterSet
+from ebpmu.counting.deltas import Origin
+from ebpmu.counting.plan import Plan
+from ebpmu.counting.programs import CountingPrograms, Drained
+from ebpmu.errors import UnavailableError
+from ebpmu.features.waits.events import with_wait_events
+from ebpmu.features.waits.first_threads import first_threads
+from ebpmu.features.waits.holders import named_delays
+from ebpmu.features.waits.io_delay import IoDelays
+from ebpmu.features.waits.open_waits import OpenWaits
+from ebpmu.features.waits.programs import WaitPrograms
+from ebpmu.features.waits.quotas import Quota, Quotas
+from ebpmu.features.waits.records import Waiter, WaitRecord
+from ebpmu.features.waits.sleepers import Sleepers
+from ebpmu.features.waits.throttling import apply_quotas
+from ebpmu.host import processes
+from ebpmu.host.process_names import describe_processes
+from ebpmu.model.counts import OLDER_THAN_SESSION, Process, ThreadUsage, latest_by_thread
+from ebpmu.model.grouping import TopologyScope
+from ebpmu.model.waits import add_waits
+from ebpmu.results.counts_sum import CountsSum
+
+
+class WaitMeter:
+    """It is the `WaitMeter` of counting/collector.py, which says what each method does."""
+
+    def __init__(
+        self, plan: Plan, counter_set: CounterSet, counting: CountingPrograms, resources: ExitStack
+    ) -> None:
+        self._plan, self._counting, self._empty = plan, counting, counter_set.empty
+        self._sees_ids = plan.names_tasks or processes.is_in_initial_pid_namespace()
+        self._quotas = Quotas()
+        self._programs = WaitPrograms(plan, counting, counter_set.topology.place_of, resources)
+        self._open = OpenWaits(self._programs, plan.names_tasks)
+        self._sleepers = Sleepers(self._empty, self._programs.cut_ns)
+        self._containers_version = counting.containers.version
+        self._sleeping_processes: dict[int, Process] = {}
+        if plan.names_tasks:
+            self._add_first_threads(counter_set.topology.places)
+        self.notes: tuple[str, ...] = self._quotas.notes if plan.waits else ()
+        self._io = None
+        if plan.waits and plan.names_tasks and plan.io_waits:
+            tids = (each.tid for each in self._sleepers.threads.values() if each.tid)
+            try:
+                self._io = IoDelays(tids, not (plan.target.cpus or plan.target.changes_with_time), resources)
+            except UnavailableError as error:
+                self.notes += (str(error),)
+        self.has_io = self._io is not None
+
+    def _add_first_threads(self, places: Mapping[int, TopologyScope]) -> None:
+        origin_of, name_of = (
+            cache(lambda cgroup: self._counting.origins({cgroup})[cgroup]),
+            cache(processes.decode_name),
+        )
+        wider = {
+            cpu: place.widened_to(self._plan.scope) for cpu, place in places.items() if cpu in self._plan.cpus
+        }
+        # A thread can sleep on after its CPU has gone offline.
+        elsewhere = None if self._plan.target.cpus else next(iter(wider.values()))
+        process_of = cache(lambda pid: abi.SERIAL_BY_ID | pid)
+        for pid, tid, stat, cgroup in first_threads(self._plan.target):
+            if not (place := wider.get(stat.cpu, elsewhere)):
+                continue
+            thread, process, (path, container) = OLDER_THAN_SESSION | tid, process_of(pid), origin_of(cgroup)
+            names = thread, process, 0, int(tid == pid), tid, pid, name_of(stat.name), path
+            self._sleepers.threads[thread] = ThreadUsage(*names, place, False, False, self._empty, container)
+            self._open.unseen[thread] = process, cgroup, tid
+            if stat.is_runnable:
+                self._open.unseen_ready_ns[thread] = self._programs.cut_ns
+
+    def cut(self, monotonic_ns: int) -> None:
+        self._programs.cut(monotonic_ns)
+
+    def add_waits(self, drained: Drained, total: CountsSum) -> Drained:
+        programs, names_tasks = self._programs, self._plan.names_tasks
+        programs.flush()
+        self._quotas.begin_drain(programs.cut_ns)
+        latest = latest_by_thread(drained.threads) if names_tasks else {}
+        waiters = self._open.find()
+        unseen = self._open.find_unseen(latest.keys() | {each.thread for each in waiters})
+        open_ns = self._charge_before_cut(waiters + unseen)
+        records, delays = programs.take_records(), programs.take_delays()
+        self._open.saw({each.thread for each in records} - {each.thread for each in unseen})
+
+        origins = self._counting.origins(
+            {each.cgroup for each in records}
+            | {each.holder[2] for each in delays}
+            | {each.waiter[2] for each in delays}
+        )
+        if self._plan.waits:
+            is_by_thread = programs.granularity == abi.BY_THREAD
+            records, delays = apply_quotas(
+                records, delays, open_ns, lambda each: self._quotas_of(each, origins), is_by_thread
+            )
+        known = ChainMap(latest, self._sleepers.threads)
+        usages = [self._usage_of(each, origins, known.get(each.thread)) for each in records]
+        if self._plan.waits:
+            tells_tasks = names_tasks and programs.granularity != abi.BY_CGROUP
+            targets = ChainMap(latest, {each.thread: each for each in usages if each})
+            total.delays.add(named_delays(delays, programs.places, origins, targets if tells_tasks else None))
+        sleeps = self._follow_sleepers(records, usages, latest) if names_tasks else []
+        if self._plan.wait_events:
+            last_sleeps, throughout = self._sleepers.end_interval(programs.cut_ns)
+            slept_ns = programs.cut_ns - programs.previous_cut_ns
+            sleeps += last_sleeps + [self._sleepers.slept(each, slept_ns) for each in throughout]
+        threads = _joined(drained.threads, filter(None, (*usages, *sleeps)))
+        drained = drained._replace(threads=threads, lost=drained.lost + programs.take_losses())
+        return (
+            with_wait_events(drained, self._plan.scope, self._plan.waits)
+            if self._plan.wait_events
+            else drained
+        )
+
+    def _quotas_of(self, task: Waiter | WaitRecord, origins: Mapping[int, Origin]) -> list[Quota]:
+        pid = task.pid if self._sees_ids else None
+        return self._quotas.above(origins[task.cgroup][0], pid, with_unused=isinstance(task, Waiter))
+
+    def _charge_before_cut(self, waiters: list[Waiter]) -> Counter[int]:
+        """Returns how much was charged of each open wait that a quota may explain."""
+        programs, open_ns = self._programs, Counter[int]()
+        still_waiting = {each for each in waiters if each.ready_ns and not 0 < each.end_ns < programs.cut_ns}
+        origins = self._counting.origins({each.cgroup for each in still_waiting}) if still_waiting else {}
+        for each in waiters:
+            quotas = self._quotas_of(each, origins) if each in still_waiting and self._plan.waits else []
+            # cpu.stat tells of throttling only when the period is over.
+            if any(
+                quota.is_throttled or programs.cut_ns - each.ready_ns < quota.period_ns for quota in quotas
+            ):
+                open_ns[each.thread] = programs.cut_ns - max(
+                    each.ready_ns, each.since_ns, programs.previous_cut_ns
+                )
+            programs.charge_before_cut(each, blames=each.thread not in open_ns)
+        return open_ns
+
+    def _usage_of(
+        self, record: WaitRecord, origins: Mapping[int, Origin], known: ThreadUsage | None
+    ) -> ThreadUsage | None:
+        """Returns a usage that ranks as older than any of counting's. `known` is of the same thread."""
+        if not (place := self._programs.places[record.scope]):
+            return None
+        path, container = origins[record.cgroup]
+        rest = self._empty, container, b"", record.sums
+        if not self._plan.names_tasks:
+            return ThreadUsage(0, 0, 0, 0, None, None, "", path, place, False, False, *rest)
+        tid, pid = (known.tid, known.pid) if known else (record.tid or None, record.pid or None)
+        leader_since_ns = known.leader_since_ns if known else int(tid is not None and tid == pid)
+        names = tid, pid, processes.decode_name(record.name), path
+        flags = bool(record.exiting), bool(known and known.only_thread)
+        return ThreadUsage._make(
+            (record.thread, record.process, 0, leader_since_ns, *names, place, *flags, *rest)
+        )
+
+    def _follow_sleepers(
+        self, records: list[WaitRecord], usages: list[ThreadUsage | None], latest: dict[int, ThreadUsage]
+    ) -> list[ThreadUsage]:
+        """Notes from when each thread that has run sleeps, and returns what they slept before this drain."""
+        sleepers, containers = self._sleepers, self._counting.containers
+        in_order = sorted(zip(records, usages, strict=True), key=lambda pair: pair[0].until_ns)
+        sleeps = []
+        for serial, (record, usage) in {pair[0].thread: pair for pair in in_order}.items():
+            if sleep := sleepers.wake(serial, self._programs.previous_cut_ns):
+                sleeps.append(sleep)
+            if usage and record.is_target and not record.exiting:
+                # A record has the names from before the thread's last slice.
+                sleepers.add(latest.get(serial) or usage._replace(waits=()), record.until_ns)
+        if containers.version != self._containers_version:
+            self._containers_version = containers.version
+            sleepers.name_containers(containers.of)
+        return sleeps
+
+    def finish(self, total: CountsSum) -> tuple[list[ThreadUsage], dict[int, int]]:
+        if self._plan.wait_events or not self._plan.names_tasks:
+            return [], {}
+        last_sleeps, throughout = self._sleepers.end_interval(self._programs.cut_ns)
+        with_rows = last_sleeps + ([] if self._plan.target.is_everyone else throughout)
+        members = dict(zip(map(attrgetter("process"), with_rows), with_rows, strict=True))
+        asleep, earlier = members.keys() - total.processes.keys(), self._sleeping_processes
+        self._sleeping_processes = {serial: earlier[serial] for serial in asleep & earlier.keys()}
+        self._sleeping_processes |= describe_processes(
+            [members[each] for each in asleep - earlier.keys()], {}
+        )
+        total.add_sleeps(last_sleeps, self._sleeping_processes)
+        return throughout, self._io.measure(total.threads) if self._io else {}
+
+
+def _joined(counted: list[ThreadUsage], waited: Iterable[ThreadUsage]) -> list[ThreadUsage]:
+    joined = {each.key: each for each in counted}
+    for each in waited:
+        if (other := joined.setdefault(each.key, each)) is not each:
+            joined[each.key] = ThreadUsage(*other[:-1], add_waits(other.waits, each.waits))
+    return list(joined.values())
