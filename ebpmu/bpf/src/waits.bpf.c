@@ -388,7 +388,7 @@ RAW_TP_PROGRAM int on_migrate(u64 *arguments)
 }
 
 /* Python runs this with (previous cut, cut, whether to blame), for the task in control->to_charge. */
-RAW_TP_PROGRAM int charge_before_cut(u64 *arguments)
+RAW_TP_PROGRAM int charge_to_cut(u64 *arguments)
 {
 	u64 start_ns = arguments[0], end_ns = arguments[1];
 	struct waits_control *control = get_waits_control();

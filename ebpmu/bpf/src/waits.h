@@ -109,6 +109,6 @@ struct waits_control {
 	u64 padding[5];
 	u64 delays_are_full[2];
 	u64 losses[WAIT_LOSS_KINDS];
-	struct waiter to_charge;  /* the argument of charge_before_cut */
+	struct waiter to_charge;  /* the argument of charge_to_cut */
 	struct wait_record blank; /* all zeros, and too large for the stack */
 };

@@ -87,7 +87,7 @@ class WaitMeter:
         latest = latest_by_thread(drained.threads) if names_tasks else {}
         waiters = self._open.find()
         unseen = self._open.find_unseen(latest.keys() | {each.thread for each in waiters})
-        open_ns = self._charge_before_cut(waiters + unseen)
+        open_ns = self._charge_to_cut(waiters + unseen)
         records, delays = programs.take_records(), programs.take_delays()
         self._open.saw({each.thread for each in records} - {each.thread for each in unseen})
 
@@ -124,7 +124,7 @@ class WaitMeter:
         pid = task.pid if self._sees_ids else None
         return self._quotas.above(origins[task.cgroup][0], pid, with_unused=isinstance(task, Waiter))
 
-    def _charge_before_cut(self, waiters: list[Waiter]) -> Counter[int]:
+    def _charge_to_cut(self, waiters: list[Waiter]) -> Counter[int]:
         """Returns how much was charged of each open wait that a quota may explain."""
         programs, open_ns = self._programs, Counter[int]()
         still_waiting = {each for each in waiters if each.ready_ns and not 0 < each.end_ns < programs.cut_ns}
@@ -138,7 +138,7 @@ class WaitMeter:
                 open_ns[each.thread] = programs.cut_ns - max(
                     each.ready_ns, each.since_ns, programs.previous_cut_ns
                 )
-            programs.charge_before_cut(each, blames=each.thread not in open_ns)
+            programs.charge_to_cut(each, blames=each.thread not in open_ns)
         return open_ns
 
     def _usage_of(

@@ -73,7 +73,7 @@ class WaitPrograms:
             "asks_proc": plan.names_tasks,
         }
         hooks = [name for name in _TRACEPOINTS if name != "on_waking" or not self.has_state]
-        names, maps = [*hooks, "flush", "charge_before_cut"], counting.target_maps | self._maps
+        names, maps = [*hooks, "flush", "charge_to_cut"], counting.target_maps | self._maps
         request = LoadRequest(_SOURCE, abi.waits_settings, settings, maps, names)
         _, self._programs = loaders.load(request, counting.backend, resources)
 
@@ -138,9 +138,9 @@ class WaitPrograms:
         found = (Waiter._make(each) for _, values in batches for each in WAITER.iter_unpack(values))
         return [each for each in found if each.cut_ns == self.cut_ns]
 
-    def charge_before_cut(self, waiter: Waiter, blames: bool) -> None:
+    def charge_to_cut(self, waiter: Waiter, blames: bool) -> None:
         WAITER.pack_into(self._control, abi.waits_control.to_charge.offset, *waiter)
-        self._programs["charge_before_cut"].run(self.previous_cut_ns, self.cut_ns, blames)
+        self._programs["charge_to_cut"].run(self.previous_cut_ns, self.cut_ns, blames)
 
     def take_records(self) -> list[WaitRecord]:
         return [
