@@ -181,6 +181,8 @@ def real_losses(lost):
     # A hidden task's events are counted, but run no program.
     is_hiding = "missed_switches" in lost and _may_hide_switches()
     excused = ["missed_switches", "skipped_samples"] if is_hiding else []
+    # It also wakes others unseen, and need not be switched meanwhile.
+    excused += ["missed_wakeups"] if _may_hide_switches() else []
     # The kernel also skips an overflow on a CPU that is in a map's system call, as a test beside us may be.
     if lost.get("skipped_samples", 0) <= FEW_SKIPPED:
         excused.append("skipped_samples")

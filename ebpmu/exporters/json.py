@@ -80,7 +80,7 @@ def interval_document(counts: Counts, rows: Iterable[RowData], command: Sequence
     coverage, more = total.coverage, partial(_row_fields, reports_of(counts), counts, command)
 
     def waits(row: RowData) -> Document:
-        return {"waits": row.waits and asdict(row.waits.public(by.fields))} if counts.schema.has_waits else {}
+        return {"waits": row.waits and asdict(row.waits.public())} if counts.schema.has_waits else {}
 
     def process(row: RowData) -> Document:
         facts = counts.facts_of(row)

@@ -1,12 +1,11 @@
 """Holds all that happened between two reads, and groups it into rows. `Interval` documents the members."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache, partial
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
 
 from ebpmu.errors import UnavailableError, UsageError
 from ebpmu.model.counts import (
@@ -16,22 +15,18 @@ from ebpmu.model.counts import (
     EventInfo,
     Process,
     ProcessFacts,
-    Task,
     ThreadUsage,
     Usage,
     latest_by_thread,
     sum_usage,
 )
-from ebpmu.model.grouping import CGROUP_KEYS, SCOPES, TASK_KEYS, Grouping, TopologyScope, grouped
+from ebpmu.model.grouping import CGROUP_KEYS, Grouping, TopologyScope, grouped
+from ebpmu.model.losses import Loss
 from ebpmu.results.plausibility import warnings_about
 from ebpmu.results.row import Layout, RowData
+from ebpmu.results.row_keys import RowKey, names_in, row_key, scope_fields, task_key_of
 from ebpmu.results.series import Series
-
-if TYPE_CHECKING:
-    from ebpmu.results.waits_by_row import WaitsByRow
-
-_ScopeFields = tuple[tuple[str, Any], ...]
-RowKey = tuple[Any, _ScopeFields]
+from ebpmu.results.waits_by_row import Waited, WaitsByRow
 
 
 @dataclass(frozen=True)
@@ -148,17 +143,21 @@ class Counts:
     def _unscoped(self, part: str) -> RowData:
         return RowData(self.schema.layout, self.schema.layout.seen_at(None, self.sum_of(part).usage))
 
-    def _waits_by_row(self, by: Grouping) -> "WaitsByRow | None":
+    def _waits_by_row(self, by: Grouping) -> WaitsByRow | None:
         if not self.schema.has_waits or not self.schema.by.has_scopes_of(by):
             return None
-        from ebpmu.results.waits_by_row import WaitsByRow
-
-        return WaitsByRow(self, by)
+        # On a whole machine a thread that has slept throughout has no row, and is in no other's.
+        sleepers = () if by.task_key == "thread" and self.schema.whole_machine else self.sleepers
+        io_waits = self.io_waits if self.schema.has_io_waits else None
+        has_losses, length_ns = Loss.WAITS_MAP_FULL in self.lost, round(self.seconds * 1e9)
+        return WaitsByRow(
+            Waited(self.threads, self.processes, self.delays, sleepers, length_ns, io_waits, has_losses), by
+        )
 
     def _scope_rows(self, level: str | None) -> Iterator[RowData]:
         waits = self._waits_by_row(Grouping(None, level))
         threads = grouped(self.threads if waits else (), row_key(Grouping(None, level)))
-        for where, places in grouped(self.cpus, lambda place: _scope_fields(place, level)).items():
+        for where, places in grouped(self.cpus, lambda place: scope_fields(place, level)).items():
             usages = (self.cpus[place].targets for place in places)
             usage = self.schema.layout.seen_at(level, sum_usage(self.schema.empty, usages))
             own = waits.of((None, where), threads.get((None, where), [])) if waits else None
@@ -166,9 +165,9 @@ class Counts:
 
     def _task_rows(self, task_key: str, level: str | None) -> Iterator[RowData]:
         groups: defaultdict[RowKey, list[ThreadUsage]] = defaultdict(list)
-        key_of, scope_fields = _task_key_of(task_key), cache(partial(_scope_fields, level=level))
+        key_of, fields_of = task_key_of(task_key), cache(partial(scope_fields, level=level))
         for thread in self.threads:
-            groups[key_of(thread), scope_fields(thread.place)].append(thread)
+            groups[key_of(thread), fields_of(thread.place)].append(thread)
         layout, waits = self.schema.layout, self._waits_by_row(Grouping(task_key, level))
         latest = latest_by_thread(self.threads) if task_key == "thread" else {}
         # On a whole machine most tasks sleep, and a row for each would cost more than all the rest.
@@ -194,26 +193,4 @@ class Counts:
                     layout, usage, key, first.process, pid, None, comm, cgroup, exited=exited, **fields
                 )
             else:
-                names = zip(TASK_KEYS[task_key], key[0] if task_key == "container" else key[:1], strict=True)
-                yield RowData(layout, usage, key, **fields, **dict(names))
-
-
-def row_key(by: Grouping) -> Callable[[ThreadUsage | Task], RowKey]:
-    """Returns a function that gives the key of a task's row."""
-    key_of, scope_fields = _task_key_of(by.task_key), cache(partial(_scope_fields, level=by.scope))
-    return lambda task: (key_of(task), scope_fields(task.place))
-
-
-def _task_key_of(task_key: str | None) -> Callable[[ThreadUsage | Task], Any]:
-    if task_key == "container":
-        return container_fields
-    return attrgetter(task_key) if task_key else lambda _: None
-
-
-def container_fields(thread: ThreadUsage | Task) -> tuple[str | None, str | None, str]:
-    """Returns a container's names without its id, so that one that is restarted keeps its row."""
-    return thread.container[:3] if thread.container else (None, None, "[host]")
-
-
-def _scope_fields(place: TopologyScope, level: str | None) -> _ScopeFields:
-    return tuple((name, getattr(place, name)) for name in SCOPES[level]) if level else ()
+                yield RowData(layout, usage, key, **fields, **names_in(key, task_key))

@@ -7,7 +7,6 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, cast
 
 from ebpmu.model.counts import EventInfo
-from ebpmu.model.grouping import Grouping
 from ebpmu.model.waits import Waits
 from ebpmu.results.counts import Counts
 from ebpmu.results.row import RowData
@@ -71,9 +70,9 @@ class Row:
 _identity_of = attrgetter(*(each.name for each in fields(Row)[1:]))
 
 
-def _row_of(data: RowData, keys: tuple[str, ...] = ()) -> Row:
+def _row_of(data: RowData) -> Row:
     row = Row(data, *_identity_of(data))
-    return replace(row, waits=data.waits.public(keys)) if data.waits else row
+    return replace(row, waits=data.waits.public()) if data.waits else row
 
 
 @dataclass(frozen=True)
@@ -123,8 +122,7 @@ class Interval:
 
     def rows(self, by: str | None = None) -> list[Row]:
         """Returns all that ran, most CPU time first, by the session's grouping unless `by` names another."""
-        keys = (self._counts.schema.by if by is None else Grouping.parse(by)).fields
-        return [_row_of(row, keys) for row in self._counts.rows(by)]
+        return list(map(_row_of, self._counts.rows(by)))
 
 
 def public_interval(counts: Counts) -> Interval:

@@ -1,21 +1,26 @@
 """Works out what a row shows of its waits: their causes, whom they are blamed on, and their percentiles."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from ebpmu.model import waits
 from ebpmu.model.waits import BUCKET_ENDS_NS, Cause, Waits, WaitSums
 
-if TYPE_CHECKING:
-    from ebpmu.results.row import RowData
+
+class Holder(NamedTuple):
+    """Names a row whose tasks held a CPU. If they are no target, no such row is shown."""
+
+    key: Hashable
+    names: Mapping[str, Any]
+    """These are the fields that identify a row of this grouping."""
 
 
 class Delay(NamedTuple):
     """Says how long one row's tasks held a CPU that another row's tasks were waiting for."""
 
-    holder: "RowData | None"
-    """It has that row's key and names, and no counts, and may be no target. Rows by CPU have none."""
+    holder: Holder | None
+    """It is None where rows are CPUs, cores or sockets."""
     cause: Cause
     ns: int
 
@@ -58,9 +63,9 @@ class RowWaits(NamedTuple):
         return causes
 
     @property
-    def holders(self) -> list[tuple["RowData", int]]:
+    def holders(self) -> list[tuple[Holder, int]]:
         """Gives each row that held the CPU with its time, the largest first."""
-        found: dict[object, tuple[RowData, int]] = {}
+        found: dict[object, tuple[Holder, int]] = {}
         for holder, _, ns in self.delays:
             if holder:
                 found[holder.key] = holder, ns + found.get(holder.key, (holder, 0))[1]
@@ -79,17 +84,14 @@ class RowWaits(NamedTuple):
         # No wait is longer than all of them together, which makes the only one exact.
         return self.sums[waits.ENDED_NS] if count == 1 else min(round(estimate), self.sums[waits.ENDED_NS])
 
-    def public(self, fields: Sequence[str]) -> Waits:
-        """Returns what users get. `fields` are those that identify a row of this grouping."""
+    def public(self) -> Waits:
         return Waits(
             self.run_queue_ns,
             self.io_ns,
             complete=self.is_io_complete and not self.has_losses,
             blocked_ns=self.blocked_ns,
             throttled_ns=self.throttled_ns,
-            delayed_by=[
-                {name: getattr(row, name) for name in fields} | {"ns": ns} for row, ns in self.holders
-            ],
+            delayed_by=[{**holder.names, "ns": ns} for holder, ns in self.holders],
             causes={str(cause): ns for cause, ns in self.causes.items()},
             estimated_ns=self.sums[waits.ESTIMATED_NS],
             run_queue_count=sum(self.buckets),

@@ -1,33 +1,42 @@
 """Sums the waits of threads into rows, and names the rows that delayed them."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from ebpmu.model.counts import MERGED_MARK, Task, ThreadUsage, latest_by_thread, sum_usage
-from ebpmu.model.grouping import CGROUP_KEYS, TASK_KEYS, Grouping
-from ebpmu.model.losses import Loss
+from ebpmu.model.counts import MERGED_MARK, Delays, Process, Task, ThreadUsage, latest_by_thread, sum_usage
+from ebpmu.model.grouping import CGROUP_KEYS, Grouping
 from ebpmu.model.waits import NO_WAITS, Cause, add_waits, blocked_for
-from ebpmu.results.counts import Counts, RowKey, row_key
-from ebpmu.results.row import RowData
-from ebpmu.results.waits import Delay, RowWaits
+from ebpmu.results.row_keys import RowKey, names_in, row_key
+from ebpmu.results.waits import Delay, Holder, RowWaits
+
+
+class Waited(NamedTuple):
+    """Has the members of a `Counts` that tell of waits."""
+
+    threads: list[ThreadUsage]
+    processes: Mapping[int, Process]
+    delays: Delays
+    sleepers: Sequence[ThreadUsage]
+    length_ns: int
+    io_waits: Mapping[int, int] | None
+    has_losses: bool
 
 
 class WaitsByRow:
-    def __init__(self, counts: Counts, by: Grouping) -> None:
-        self._counts, self._by = counts, by
+    def __init__(self, waited: Waited, by: Grouping) -> None:
+        self._waited, self._by = waited, by
         key_of = row_key(by)
-        # A thread that sleeps throughout is in no other's row, and has none on a whole machine.
-        has_sleepers = not (by.task_key == "thread" and counts.schema.whole_machine)
-        keys = list(map(key_of, counts.sleepers)) if has_sleepers else []
-        self.sleepers = dict(zip(keys, counts.sleepers, strict=False))
+        keys = list(map(key_of, waited.sleepers))
+        self.sleepers = dict(zip(keys, waited.sleepers, strict=True))
         """It has one of the threads of each row that were blocked for the whole interval."""
         self._asleep = Counter(keys)
         self._delays: defaultdict[RowKey, Counter[tuple[RowKey, Cause]]] = defaultdict(Counter)
         self._holders: dict[RowKey, Task] = {}
-        self._holder_rows: dict[RowKey, RowData] = {}
+        self._named: dict[RowKey, Holder] = {}
         key_of = cache(key_of)
-        for (waiter, holder), ns in counts.delays.items():
+        for (waiter, holder), ns in waited.delays.items():
             own, other = key_of(waiter), key_of(holder)
             self._delays[own][other, self._cause(waiter, holder, own == other)] += ns
             self._holders[other] = holder
@@ -43,54 +52,46 @@ class WaitsByRow:
         parts = [each.waits for each in threads if each.waits]
         sums = parts[0] if len(parts) == 1 else sum_usage(NO_WAITS, parts)
         if asleep := self._asleep.get(key):
-            sums = add_waits(sums, blocked_for(asleep * round(self._counts.seconds * 1e9)))
+            sums = add_waits(sums, blocked_for(asleep * self._waited.length_ns))
         delays, same_row_ns = [], 0
         for (other, cause), ns in self._delays[key].most_common() if key in self._delays else ():
             if other == key and cause == Cause.SELF:
                 same_row_ns += ns
             else:
-                delays.append(Delay(self._holder_row(other) if self._by.task_key else None, cause, ns))
-        io = self._io_of(threads) if self._counts.schema.has_io_waits else (None, True)
-        return RowWaits(sums, delays, same_row_ns, *io, Loss.WAITS_MAP_FULL in self._counts.lost)
+                delays.append(Delay(self._holder_of(other), cause, ns))
+        io = self._io_of(threads)
+        return RowWaits(sums, delays, same_row_ns, *io, self._waited.has_losses)
 
     @cached_property
     def _latest(self) -> dict[int, ThreadUsage]:
-        return latest_by_thread(self._counts.threads)
+        return latest_by_thread(self._waited.threads)
 
     def _io_of(self, threads: list[ThreadUsage]) -> tuple[int | None, bool]:
         """Sums the I/O delay of a row. A thread's goes with its latest name, cgroup and topology scope."""
+        if (asked := self._waited.io_waits) is None:
+            return None, True
         # The kernel books a delay when the thread wakes, so one that has not run has none.
         ran = [each for each in threads if each.thread in self._latest]
-        asked, latest = self._counts.io_waits, self._latest
+        latest = self._latest
         known = [asked[each.thread] for each in ran if latest[each.thread] is each and each.thread in asked]
         return (sum(known) if known or not ran else None), len(known) == len({each.thread for each in ran})
 
-    def _holder_row(self, key: RowKey) -> RowData:
-        if key not in self._holder_rows:
-            schema = self._counts.schema
-            names = self._names_of(self._holders[key], key) | dict(key[1])
-            self._holder_rows[key] = RowData(schema.layout, schema.empty, key, **names)
-        return self._holder_rows[key]
+    def _holder_of(self, key: RowKey) -> Holder | None:
+        if key not in self._named and (task_key := self._by.task_key):
+            is_by_id = task_key in ("process", "thread")
+            names = self._names_of(self._holders[key]) if is_by_id else names_in(key, task_key)
+            self._named[key] = Holder(key, names | dict(key[1]))
+        return self._named.get(key)
 
-    def _names_of(self, task: Task, key: RowKey) -> dict[str, Any]:
-        task_key = self._by.task_key
-        if task_key not in ("process", "thread"):
-            values = key[0] if task_key == "container" else key[:1]
-            return dict(zip(TASK_KEYS.get(task_key or "", ()), values, strict=False))
-        process = self._counts.processes.get(task.process) or task.bystander
-        names = {"process": task.process, "pid": task.pid, "comm": task.comm, "cgroup": task.cgroup}
-        names |= {"exited": bool(process and process.exited)}
-        if task_key == "process":
-            return names | (
-                {"pid": process.pid, "comm": process.comm, "cgroup": process.cgroup} if process else {}
-            )
-        if last := self._latest.get(task.thread):
-            comm = MERGED_MARK + last.comm if last.is_merged else last.comm
-            return names | {
-                "pid": last.pid,
-                "tid": last.tid,
-                "comm": comm,
-                "cgroup": last.cgroup,
-                "exited": last.exited,
-            }
-        return names | {"tid": task.tid}
+    def _names_of(self, task: Task) -> dict[str, Any]:
+        """Returns the fields of a task's row by process or thread, or what they would be if it had one."""
+        process = self._waited.processes.get(task.process) or task.bystander
+        exited = bool(process and process.exited)
+        if self._by.task_key == "process":
+            own = process or task
+            return {"pid": own.pid, "comm": own.comm, "cgroup": own.cgroup, "exited": exited}
+        last = self._latest.get(task.thread)
+        names = {name: getattr(last or task, name) for name in ("pid", "tid", "comm", "cgroup")}
+        if last and last.is_merged:
+            names["comm"] = MERGED_MARK + last.comm
+        return names | {"exited": last.exited if last else exited}

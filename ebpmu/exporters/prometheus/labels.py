@@ -11,7 +11,8 @@ from ebpmu.exporters.text.formatting import printable
 from ebpmu.host.containers.names import ContainerNames
 from ebpmu.model.counts import EventColumn, ThreadUsage, add_usage
 from ebpmu.model.grouping import SCOPES, TASK_KEYS, Grouping, TopologyScope
-from ebpmu.results.counts import Counts, container_fields
+from ebpmu.results.counts import Counts
+from ebpmu.results.row_keys import container_fields
 
 NAME_PATIENCE_SECONDS = 5
 _TASK_LABELS = {"process": ("pid", "comm"), "thread": ("pid", "tid", "comm")}

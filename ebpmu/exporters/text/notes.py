@@ -43,6 +43,8 @@ def loss_notes(runs: Sequence[Counts], samples: int = 0, cut: Selection | None =
             share = percent(missed_ns / max(missed_ns, all_ns))
             size = f"at most {full_number(missed_ns, Quantity.TIME)}, {share} of all CPU time"
             yield Note(f"{line} ({size})", missed_ns >= NOTABLE_SHARE * cpu_ns)
+        elif cause == Loss.MISSED_WAKEUPS:
+            yield Note(line, times >= NOTABLE_SHARE * sum(run.sum_of("targets").switches for run in runs))
         elif cause in _OF_SAMPLES and all_samples:
             share = percent(times / (all_samples + times))
             yield Note(f"{line} ({share} of all samples)", times >= _NOTABLE_LOSS * (samples + times))
