@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from benchmarks import export, forks, frames, neighbours, reports, start, streams, switches, tracing, watching
 from benchmarks.harness import Fact, Figure, compiled
+from benchmarks.off_cpu import figures as off_cpu_figures
 from benchmarks.stacks import table as stacks
 
 _PARTS: dict[str, Callable[..., Iterator[Figure | Fact]]] = {
@@ -22,6 +23,7 @@ _PARTS: dict[str, Callable[..., Iterator[Figure | Fact]]] = {
     "long-trace": tracing.long_figures,
     "stacks": stacks.figures,
     "stacks-build": stacks.build_figures,
+    "off-cpu": off_cpu_figures,
     "reports": reports.figures,
     "stream": streams.figures,
     "watch": watching.figures,

@@ -15,7 +15,7 @@ LEFT_OUT = "…"
 _LONGEST_CHAIN = 6
 # A chain of callers is followed for as long as it keeps this much of the direct caller's weight.
 _CHAIN_KEEPS = 0.9
-_THREAD_START = re.compile(r"_start|__libc_start_(call_)?main|start_thread|_*clone3?|thread_start")
+THREAD_START = re.compile(r"_start|__libc_start_(call_)?main|start_thread|_*clone3?|thread_start")
 _INTERPRETER = re.compile(r"(lib)?python[0-9]")
 
 _Chain = tuple[int, ...]
@@ -86,7 +86,7 @@ def _in_native_code(functions: Functions, calls: list[tuple[int, ...]]) -> tuple
     """Chooses among the callers up to `main` or the thread's start, and tells whether it came to either."""
     symbols = [functions.all[own[-1]].frame.symbol for own in calls]
     end = next(
-        (at for at, name in enumerate(symbols) if name and (name == "main" or _THREAD_START.fullmatch(name))),
+        (at for at, name in enumerate(symbols) if name and (name == "main" or THREAD_START.fullmatch(name))),
         len(symbols),
     )
     last_named = max((at for at in range(end) if symbols[at]), default=-1)

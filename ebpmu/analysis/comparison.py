@@ -19,9 +19,10 @@ from ebpmu.analysis.hotspots import (
     weight_of,
 )
 from ebpmu.analysis.matching import stable_name, successors
-from ebpmu.analysis.sampling_error import DEVIATIONS, typical_period
+from ebpmu.analysis.sampling_error import DEVIATIONS, longest_period, typical_period
 from ebpmu.analysis.switches import has_switches, ranked_user_functions
 from ebpmu.model.frames import Module, is_kernel_address
+from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT
 from ebpmu.results.columns import Column, Quantity, columns_of
 from ebpmu.results.profile import Bin, Profile
 
@@ -145,7 +146,9 @@ def _column_pairs(old: Profile, new: Profile) -> Iterator[tuple[Column | None, C
     """Pairs the columns of the same event, however it was spelt."""
 
     def identity(column: Column) -> str:
-        if column.kind == Quantity.TIME:
+        if column.kind == Quantity.TIME and not (
+            column.event and column.event.canonical in (OFF_CPU_EVENT, RUN_QUEUE_EVENT)
+        ):
             return "cpu"
         return column.event.canonical if column.event else column.key
 
@@ -226,8 +229,9 @@ class _Matcher:
         wholes = list(map(bins_of, self._profiles, events))
         totals = [weight_of(bins) or 1 for bins in wholes]
         periods = list(map(self._period, self._profiles, events, wholes))
+        longest = list(map(longest_period, self._profiles, events))
         changes = [
-            self._change(label, module_names[module], sides, totals, periods, is_repeatable)
+            self._change(label, module_names[module], sides, totals, periods, longest, is_repeatable)
             for (module, label), sides in groups.items()
         ]
         return sorted(
@@ -256,10 +260,12 @@ class _Matcher:
         sides: Sequence[list[Bin]],
         totals: list[int],
         periods: list[float],
+        longest: list[float],
         is_repeatable: bool,
     ) -> FunctionChange:
         weights = list(map(weight_of, sides))
         periods = [max(period, typical_period(bins)) for period, bins in zip(periods, sides, strict=True)]
+        periods = list(map(min, periods, longest))
         old, new = map(Side, map(samples_in, sides), weights, map(truediv, weights, totals))
 
         def differ(first: float, second: float, margin: float = 0) -> bool:

@@ -1,10 +1,11 @@
 """Tells how far sample weights can be trusted, and where they contradict the exact counts."""
 
 from collections.abc import Iterable
-from math import sqrt
+from math import inf, sqrt
 from typing import NamedTuple
 
 from ebpmu.analysis.hotspots import bins_of, weight_of
+from ebpmu.analysis.switches import is_wait
 from ebpmu.model.counts import Process, sum_usage
 from ebpmu.model.grouping import grouped
 from ebpmu.results.profile import Bin, Profile
@@ -14,6 +15,9 @@ from ebpmu.results.scaling import count_at, coverage_at
 DEVIATIONS = 4
 _LEAST_GAP = 0.05
 _LEAST_SHARE = 0.01
+WAIT_FREQUENCY = 199
+# The two sides begin and end a little apart, and a task becomes a target in the middle of a wait.
+_UNSEEN_WAITS_NS = 5_000_000
 
 
 class Disagreement(NamedTuple):
@@ -33,6 +37,20 @@ def typical_period(bins: list[Bin]) -> float:
     return variance_of(bins) / (weight_of(bins) or 1)
 
 
+def waits_add_up(weight_ns: int, count_ns: int) -> bool:
+    return abs(weight_ns - count_ns) <= max(_LEAST_GAP * count_ns, _UNSEEN_WAITS_NS)
+
+
+def longest_period(profile: Profile, event: str) -> float:
+    """Bounds what one sample stands for. A heavier sample of a wait has its own length, and no error."""
+    if not is_wait(profile, event):
+        return inf
+    # Waits are passed over only while a CPU takes about this many samples a second.
+    return max(
+        _UNSEEN_WAITS_NS, weight_of(bins_of(profile, event)) / (WAIT_FREQUENCY * profile.counts.seconds or 1)
+    )
+
+
 def disagreements(profile: Profile, event: str) -> list[Disagreement]:
     """Returns the processes whose weight is further from their count than noise explains, worst first."""
     counts, bins = profile.counts, bins_of(profile, event)
@@ -43,7 +61,7 @@ def disagreements(profile: Profile, event: str) -> list[Disagreement]:
     own_bins = grouped(bins, lambda bin_: process_of.get(bin_.thread))
 
     period, total = typical_period(bins), weight_of(bins)
-    found = []
+    found, least = [], _UNSEEN_WAITS_NS if is_wait(profile, event) else 0
     for process, threads in grouped(counts.threads, lambda each: each.process).items():
         usage = sum_usage(counts.schema.empty, (each.usage for each in threads))
         own = own_bins.get(process, [])
@@ -52,7 +70,7 @@ def disagreements(profile: Profile, event: str) -> list[Disagreement]:
             continue
         larger = max(count, weight)
         noise = DEVIATIONS * sqrt(larger * max(period, typical_period(own)))
-        if abs(weight - count) > max(noise, _LEAST_GAP * larger, _LEAST_SHARE * total):
+        if abs(weight - count) > max(noise, _LEAST_GAP * larger, _LEAST_SHARE * total, least):
             is_exact = coverage_at(usage, positions) == 1.0
             found.append(Disagreement(counts.processes[process], weight, count, is_exact))
     return sorted(found, key=lambda each: -abs(each.weight - each.count_))

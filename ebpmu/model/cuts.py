@@ -32,5 +32,7 @@ class Cut(StrEnum):
     """The function of a precise sample had returned before the interrupt, at which the stack is taken."""
     PYTHON_FRAMES = "python_frames"
     """The interpreter's own list of frames was not found in time, or could not be followed to its end."""
+    STILL_WAITING = "still_waiting"
+    """The wait had not ended with the trace, and /proc gave too little to find all its callers."""
     UNRECORDED = "unrecorded"
     """The capture is from a release that kept no reason."""

@@ -54,10 +54,20 @@ class Histogram:
         samples: int,
         weight: int,
     ) -> None:
+        self.add_steps(event, thread, stack, cut, samples, weight, one_row(step, (samples, weight)))
+
+    def add_steps(
+        self,
+        event: str,
+        thread: int,
+        stack: Iterable[Frame],
+        cut: str | None,
+        samples: int,
+        weight: int,
+        steps: Series,
+    ) -> None:
         numbers = tuple(map(self._numbers.__getitem__, stack))
-        _add(
-            self._series[event, thread, cut or ""], numbers, samples, weight, one_row(step, (samples, weight))
-        )
+        _add(self._series[event, thread, cut or ""], numbers, samples, weight, steps)
 
     def merge(
         self, frames: Sequence[Frame], bins: Iterable[Bin], moved: Callable[[Series], Series] = bytes

@@ -31,6 +31,19 @@ class Bin(NamedTuple):
     """It has the samples and the weight in each step. Older captures lack it."""
 
 
+class Span(NamedTuple):
+    """Holds a sample that lasted, as a wait does. Its times are counted from the start of the run."""
+
+    event: str
+    thread: int
+    stack: tuple[Frame, ...]
+    cut: str | None
+    start_seconds: float
+    end_seconds: float
+    samples: int
+    weight: int
+
+
 def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
     """Returns how many items two stacks, or two names, have in common at their start."""
     return sum(takewhile(bool, map(eq, one, other)))
@@ -124,6 +137,8 @@ class Profile:
     selection: Selection | None = None
     code: Sequence[FunctionCode] = ()
     """It has the instructions of the sampled functions, for `annotate`."""
+    earlier: Sequence[Span] = ()
+    """So much of a part's waits lies in earlier parts, to which `ProfileSum` adds it."""
 
     @property
     def has_only_sections(self) -> bool:

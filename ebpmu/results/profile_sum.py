@@ -11,6 +11,7 @@ from ebpmu.results.counts_sum import CountsSum
 from ebpmu.results.histogram import Histogram
 from ebpmu.results.profile import Bin, Profile, Tick
 from ebpmu.results.series import OF_SAMPLES, Series, added, bytes_after_first_row, renumbered
+from ebpmu.results.spans import add_spans
 from ebpmu.results.timeline import extend_timeline, recounted
 
 MOST_ENDED_THREADS = 2000
@@ -49,6 +50,8 @@ class ProfileSum:
             self._histogram.merge(*self._taken)
             self._taken = None
         self._histogram.merge(part.frames, part.bins, _mover(OF_SAMPLES, numbers))
+        if part.earlier:
+            add_spans(self._histogram, self._timeline, part.earlier)
         for name, section in part.sections.items():
             self._sections[name].merge(section)
         self._seconds += counts.seconds
@@ -121,6 +124,7 @@ class ProfileSum:
             else list(self._timeline),
             frames=frames,
             bins=bins,
+            earlier=(),
             sections={name: total.contents() for name, total in self._sections.items()},
         )
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ebpmu.bpf import abi, loaders
 from ebpmu.bpf.load_request import LoadRequest
@@ -41,6 +41,15 @@ class OverflowProgram(NamedTuple):
     name: str = "on_overflow"
     maps: Mapping[str, Map] = {}
     settings: Mapping[str, int] = {}
+
+
+class EventsWithStacks(Protocol):
+    """What the unwinding of stacks has to know of the events whose samples they are."""
+
+    tables: SampleTables
+    sampling: list[Sampling]
+
+    def interrupts_late(self, index: int, cpu: int) -> bool: ...
 
 
 class Opened(NamedTuple):

@@ -1,7 +1,7 @@
 """What a tracer asks of each kind of sample, and what it offers them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Protocol
 
@@ -63,6 +63,8 @@ class TraceContext:
         """These notes are for a person to see before the run."""
         self.threads: dict[int, ThreadUsage] = {}
         """The threads that have lately run, by their serial numbers. A sample of any other is unowned."""
+        self.drained_threads: Sequence[ThreadUsage] = ()
+        """These are the counts of the present drain."""
         self._recent: set[int] = set()
         self._drains = 0
         self.step = 0
@@ -79,7 +81,8 @@ class TraceContext:
         for listener in self.on_sideband:
             listener(records)
 
-    def learn_threads(self, drained: Iterable[ThreadUsage]) -> None:
+    def learn_threads(self, drained: Sequence[ThreadUsage]) -> None:
+        self.drained_threads = drained
         self._drains += 1
         if self._drains % _DRAINS_TO_REMEMBER == 0:
             self.threads, self._recent = {serial: self.threads[serial] for serial in self._recent}, set()

@@ -17,9 +17,10 @@ from ebpmu.sampling.config import Request
 from ebpmu.sampling.precise_stacks import PreciseStacks, Stack, without_context_marks
 from ebpmu.sampling.python.stacks import PythonStacks
 from ebpmu.sampling.sample_tables import SampleEntry
-from ebpmu.sampling.sampled_events import OverflowProgram, SampledEvents
+from ebpmu.sampling.sampled_events import EventsWithStacks, OverflowProgram
 from ebpmu.sampling.source import TraceContext
 from ebpmu.sampling.unwind.copied_stacks import BATCH, CopiedStacks
+from ebpmu.sampling.unwind.copies import RING_BYTES
 from ebpmu.sampling.unwind.estimates import Share
 
 _NO_LIBDW = "only frame pointers are followed, which most software lacks; for whole stacks"
@@ -38,18 +39,21 @@ class StackSum(NamedTuple):
 class Stacks:
     """Load `program` for the events, and then call `attach` with them."""
 
-    def __init__(self, request: Request, context: TraceContext, keeps_each: bool = False) -> None:
+    def __init__(
+        self, request: Request, context: TraceContext, keeps_each: bool = False, ring_bytes: int = RING_BYTES
+    ) -> None:
         """With `keeps_each` an entry is one sample, and never has the callers of another."""
         self._context, self._keeps_each = context, keeps_each
-        self._python, self._precise = PythonStacks(context), PreciseStacks()
+        self.python, self._precise = PythonStacks(context), PreciseStacks()
         shape = uapi.BPF_MAP_TYPE_PERF_EVENT_ARRAY, INDEX_BYTES, DESCRIPTOR_BYTES, Machine().cpu_slots()
         ring_map = Map(context.resources, "stack_rings", shape)
-        self._copied = _copied_stacks(request, context, ring_map)
+        self._copied = _copied_stacks(request, context, ring_map, ring_bytes)
+        self.unwinder = self._copied.unwinder if self._copied else None
         settings = {"ring_copies": self._copied.capacity if self._copied else 0, "keeps_each": keeps_each}
-        maps = {"stack_rings": ring_map, **self._python.maps}
+        maps = {"stack_rings": ring_map, **self.python.maps}
         self.program = OverflowProgram(loaders.SOURCES / "stacks.bpf.c", maps=maps, settings=settings)
 
-    def attach(self, events: SampledEvents) -> None:
+    def attach(self, events: EventsWithStacks) -> None:
         self._events = events
         if self._copied:
             self._copied.attach(events)
@@ -61,7 +65,7 @@ class Stacks:
             shares = self._copied.shares(marked, may_estimate=not self._keeps_each)
         else:
             shares = [Share(entry, late, None, entry.samples, entry.weight) for entry, late in marked]
-        self._python.before_joining()
+        self.python.before_joining()
         named: list[tuple[Stack, Cut | None]] = []
         for first in range(0, len(shares), BATCH):
             if first:
@@ -77,7 +81,7 @@ class Stacks:
                 joined = self._precise.joined(sampled, stack)
                 stack, cut = joined or (sampled,), cut if joined else Cut.SKID
             if cut is not Cut.SKID:
-                stack, cut = self._python.joined(pid, stack, cut, entry.further[1:], samples)
+                stack, cut = self.python.joined(pid, stack, cut, entry.further[1:], samples)
             yield StackSum(entry, stack, cut, samples, weight)
 
     def _namer(self, entry: SampleEntry, samples: int) -> Callable[[Iterable[int]], tuple[Stack, bool]]:
@@ -106,10 +110,12 @@ class Stacks:
         return stack, user.cut or (Cut.DEPTH if len(in_kernel) >= abi.MAX_DEPTH else None)
 
     def notes(self) -> list[str]:
-        return [*(self._copied.notes() if self._copied else ()), *self._python.notes()]
+        return [*(self._copied.notes() if self._copied else ()), *self.python.notes()]
 
 
-def _copied_stacks(request: Request, context: TraceContext, ring_map: Map) -> CopiedStacks | None:
+def _copied_stacks(
+    request: Request, context: TraceContext, ring_map: Map, ring_bytes: int
+) -> CopiedStacks | None:
     if request.call_graph == "fp":
         return None
     if not has_libdw():
@@ -118,7 +124,7 @@ def _copied_stacks(request: Request, context: TraceContext, ring_map: Map) -> Co
         context.warnings.append(f"{_NO_LIBDW} {install_hint(LIBDW)}")
         return None
     try:
-        return CopiedStacks(request.stack_bytes, ring_map, context)
+        return CopiedStacks(request.stack_bytes, ring_map, ring_bytes, context)
     except PrivilegeError as error:
         if request.call_graph == "dwarf":
             raise

@@ -2,6 +2,7 @@
 /* The build writes abi.py from the types below, those inside them, and these headers' decimal #defines. */
 #include "compat.h"
 #include "counting.h"
+#include "off_cpu_records.h"
 #include "process_records.h"
 #include "python_records.h"
 #include "sampling.h"
@@ -23,6 +24,11 @@ struct trap trap;
 struct perf_branch_entry perf_branch_entry;
 struct python_walk python_walk;
 struct arguments_record arguments_record;
+struct off_cpu_task off_cpu_task;
+struct off_cpu_control off_cpu_control;
+struct off_cpu_cpu off_cpu_cpu;
+struct off_cpu_sample off_cpu_sample;
+enum off_cpu_state off_cpu_state;
 enum process_record_kind process_record_kind;
 struct waits_settings waits_settings;
 struct waits_control waits_control;

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from dataclasses import replace
 
 from ebpmu.analysis.annotation.annotator import Annotation, Annotator
 from ebpmu.analysis.annotation.choice import chosen_function
@@ -16,6 +17,7 @@ from ebpmu.errors import UsageError
 from ebpmu.exporters.annotation_json import annotation_json
 from ebpmu.exporters.text.annotation import annotation_text
 from ebpmu.exporters.text.warnings import caveats
+from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT
 from ebpmu.results.profile import Profile
 from ebpmu.symbols.source_text import SourceText
 
@@ -48,6 +50,7 @@ def run(options: argparse.Namespace) -> int:
     if named is None:
         tell(f"reading {path}")
     profile = filtered(whole, filter_of(options))
+    profile = profile if options.events else _without_waits(profile)
     annotator = Annotator(profile)
     _require_samples(profile, annotator)
     number, notes = chosen_function(profile, annotator, typed)
@@ -65,6 +68,15 @@ def run(options: argparse.Namespace) -> int:
             annotation_json(*content) if options.json else annotation_text(*content, options.rows, width)
         )
     return 0
+
+
+def _without_waits(profile: Profile) -> Profile:
+    """A thread waits only in the kernel, so those events would add empty columns to any other code."""
+    bins = [bin_ for bin_ in profile.bins if bin_.event not in (OFF_CPU_EVENT, RUN_QUEUE_EVENT)]
+    if not bins or len(bins) == len(profile.bins):
+        return profile
+    sampling = [each for each in profile.sampling if each.event not in (OFF_CPU_EVENT, RUN_QUEUE_EVENT)]
+    return replace(profile, sampling=sampling, bins=bins)
 
 
 def _is_meant_as_capture(word: str) -> bool:

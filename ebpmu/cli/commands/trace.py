@@ -36,6 +36,7 @@ from ebpmu.sampling.streamer import Record, Streamer
 
 EXAMPLES = """examples:
   ebpmu trace -p 812 -d 10 -g               a server's hot functions and their callers
+  ebpmu trace -p 812 -d 10 --off-cpu        where it waits, too
   ebpmu trace -e LLC_MISSES -- ./program    where a program misses the cache
   ebpmu trace -e page-faults -c 1 --stream -p 812    each fault, as a line of JSON
   ebpmu trace --branches -p 812 -d 10       its hot, mispredicted and indirect branches
@@ -50,6 +51,7 @@ _NOT_FOR_STREAMS = {
     "topdown": "--topdown",
     "debuginfod": "--debuginfod",
     "processes": "--processes",
+    "off_cpu": "--off-cpu",
 }
 _NOT_FOR_BRANCH_STREAMS = {
     "events": "-e",
@@ -73,6 +75,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_sampling_arguments(parser)
     add_stack_arguments(parser)
+    help_ = "also record where threads are blocked or wait for a CPU; implies -g"
+    add("--off-cpu", action="store_true", help=help_)
     help_ = "sample the CPU's branch records too; =all records every branch, slowly, on Intel"
     add("--branches", nargs="?", const="sampled", type=_branch_mode, metavar="all", help=help_)
     help_ = f"branches from one sample of --branches to the next (default: {DEFAULT_PERIOD})"
@@ -133,6 +137,11 @@ def _record(request: Request, current: Run, options: argparse.Namespace, output:
         hardware = find_hardware(options.branches == "all", options.branch_period)
         sources.append(all_branches(hardware) if options.branches == "all" else sampled_branches(hardware))
     counting = counting_options(options, options.by or "thread")
+    if options.off_cpu:
+        from ebpmu.features.off_cpu.source import off_cpu_samples
+
+        request, counting = request._replace(stacks=True), counting._replace(wait_events=True)
+        sources.append(off_cpu_samples(request))
     plan = trace_plan(options.events, request, target_of(options), counting)
     if any(is_of_scheduler(event.resolved.canonical) for event in plan.events):
         request = request._replace(stacks=True)

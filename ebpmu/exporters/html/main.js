@@ -152,7 +152,8 @@ class Page {
     const { event } = samples;
     // Estimates are scaled step by step here, and all at once by `--time`, so their sums would differ.
     const count = event.isEstimate ? null : this.timeline.countIn(stretch);
-    const isRough = samples.count && samples.count < data.fewSamples && samples.count !== samples.weight;
+    const addsUp = event.isWait && Math.abs(samples.weight - count) <= 0.05 * count;
+    const isRough = !addsUp && samples.count && samples.count < data.fewSamples && samples.count !== samples.weight;
     const facts = [
       count !== null && `${amountOf(event, count)} counted`,
       counted(samples.count, "sample") + (isRough ? ", so shares are rough" : ""),

@@ -9,6 +9,7 @@ from string import Template
 
 from ebpmu.analysis.annotation.annotator import Annotator
 from ebpmu.analysis.functions import Functions
+from ebpmu.analysis.switches import is_wait
 from ebpmu.exporters.html.boxes import Boxes
 from ebpmu.exporters.html.code import annotated_code
 from ebpmu.exporters.html.samples import SampledFrames, stack_columns
@@ -18,6 +19,7 @@ from ebpmu.exporters.section_report import SectionReport, section_reports
 from ebpmu.exporters.text.formatting import printable
 from ebpmu.exporters.text.layout import fit, fit_frame
 from ebpmu.exporters.text.stat import footer_lines, shown_rows, table_cells
+from ebpmu.exporters.text.thread_waits import thread_table
 from ebpmu.exporters.text.warnings import FEW_SAMPLES, kind_of, sampling_lines, split_caveats
 from ebpmu.model.counts import Sampling
 from ebpmu.model.frames import Frame
@@ -60,6 +62,9 @@ def _page_data(profile: Profile, most_rows: int) -> Document:
     _, *footnotes = *footer_lines([counts]), *sampling_lines(profile)  # the first repeats the facts
     grave, minor = split_caveats(profile)
     has_steps = counts.cpu_steps and all(bin_.steps for bin_ in profile.bins)
+    sections = section_reports(profile)
+    if table := thread_table(profile, functions, most_rows, _CELL_ROOM):
+        sections["waits"] = SectionReport("Waits", (), lambda _: [table], dict)
     data: Document = {
         "target": printable(profile.target),
         "facts": [printable(str(fact)) for fact in facts if fact],
@@ -80,7 +85,7 @@ def _page_data(profile: Profile, most_rows: int) -> Document:
         "boxes": boxes.all,
         **frames.fields(),
         "code": annotated_code(profile, Annotator(profile, functions), frames),
-        "sections": [_section(*each, most_rows) for each in section_reports(profile).items()],
+        "sections": [_section(*each, most_rows) for each in sections.items()],
     }
     for report in reports_of(counts):
         data |= report.page_fields(shown_rows([counts], None, most_rows), counts, profile.command)
@@ -109,6 +114,7 @@ def _event(profile: Profile, sampling: Sampling) -> Document:
         "reason": sampling.reason and printable(sampling.reason),
         "precision": sampling.precision and printable(sampling.precision),
         "isTime": kind_of(profile, event) == Quantity.TIME,
+        "isWait": is_wait(profile, event),
         "isEstimate": 0 < (profile.counts.total.coverage[event] or 0) < 1,
         "counts": [tick.counts.get(event) for tick in profile.timeline],
     }

@@ -17,7 +17,7 @@ function roundStep(least) {
   return power * [1, 2, 5, 10].find((factor) => factor * power >= least);
 }
 
-const rateUnit = ({ isTime }) => (isTime ? "busy CPUs" : "per second");
+const rateUnit = ({ isTime, isWait }) => (isWait ? "waiting threads" : isTime ? "busy CPUs" : "per second");
 
 class Timeline {
   constructor(steps, hasStretches, onStretch) {

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ebpmu.analysis.annotation.annotator import Annotation, Instruction
 from ebpmu.analysis.annotation.folding import Fold, folded
+from ebpmu.analysis.switches import is_wait
 from ebpmu.exporters.text import layout
 from ebpmu.exporters.text.formatting import GAP, counted, full_number, percent, printable
 from ebpmu.exporters.text.warnings import FEW_SAMPLES, kind_of, selection_lines
@@ -47,11 +48,16 @@ def annotation_text(
 
 def _sum_lines(profile: Profile, annotation: Annotation, totals: Mapping[str, int]) -> Iterator[str]:
     for event, weight in annotation.weights.items():
-        if not (samples := annotation.samples[event]):
+        samples, is_a_wait = annotation.samples[event], is_wait(profile, event)
+        if not (samples or weight):
             yield f"{event}: no samples in this function"
             continue
         total = f"estimated total {full_number(weight, kind_of(profile, event))}"
-        rough = ", too few for more than rough shares" if samples < FEW_SAMPLES and samples != weight else ""
+        rough = (
+            ", too few for more than rough shares"
+            if samples < FEW_SAMPLES and samples != weight and not is_a_wait
+            else ""
+        )
         share = percent(weight / (totals[event] or 1))
         yield f"{event}: {share} of all, {total}, {counted(samples, 'sample')}{rough}"
 
@@ -70,6 +76,8 @@ def _reading_lines(profile: Profile, annotation: Annotation) -> Iterator[str]:
 
 def _skid(profile: Profile, sampling: Sampling) -> str:
     """Says what an event's precision means for the reader of instructions."""
+    if is_wait(profile, sampling.event):
+        return "none; the address follows the call in which the thread waited"
     # Older captures call a clock's addresses exact.
     if kind_of(profile, sampling.event) == Quantity.TIME:
         return _AT_A_TIMER

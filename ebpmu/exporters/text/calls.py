@@ -10,10 +10,12 @@ from ebpmu.analysis.function_search import find_function, heavier_match
 from ebpmu.analysis.functions import Functions
 from ebpmu.analysis.hotspots import bins_of, weight_of
 from ebpmu.analysis.stacks import CUT
+from ebpmu.analysis.switches import is_wait
 from ebpmu.exporters.text import layout
 from ebpmu.exporters.text.formatting import GAP, full_number, percent
 from ebpmu.exporters.text.view import BY_FUNCTION, BY_MODULE, BY_SHARE
 from ebpmu.exporters.text.warnings import kind_of
+from ebpmu.results.columns import Quantity
 from ebpmu.results.profile import Profile
 
 _LEAST_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2)
@@ -59,8 +61,9 @@ def children_lines(
 def tree_lines(profile: Profile, functions: Functions, event: str, most_rows: int, width: int) -> list[str]:
     bins, least = bins_of(profile, event), _LEAST_SHARES[0] if most_rows else 0
     root = callee_tree(functions, bins, least * weight_of(bins))
+    table = _drawn(functions, root, *_heaviest(root, most_rows), width, is_wait(profile, event))
     heading = f"{event} by call, from the outermost, with callees: {_amount(profile, event, root.weight)}"
-    return [*layout.wrapped(heading, width), *_drawn(functions, root, *_heaviest(root, most_rows), width)]
+    return [*layout.wrapped(heading, width), *table]
 
 
 def callers_finder(
@@ -79,7 +82,7 @@ def callers_finder(
             return layout.wrapped(f"{event} has no samples in or below {label}", width)
         part = f"{percent(root.weight / weight_of(bins))} of all, {_amount(profile, event, root.weight)}"
         heading = f"{event} in and below {label}: {part}; its callers, with their shares of that"
-        table = _drawn(functions, root, *_nearest(root, most_rows), width)
+        table = _drawn(functions, root, *_nearest(root, most_rows), width, is_wait(profile, event))
         return [*layout.wrapped(heading, width), *table, *layout.paragraph(remarks, width)]
 
     return lines
@@ -112,16 +115,20 @@ def _nearest(root: Node, most_rows: int) -> tuple[list[_Row], str]:
     return [row for row in rows if row.depth <= depth], f"callers beyond the nearest {depth:,}"
 
 
-def _drawn(functions: Functions, root: Node, rows: list[_Row], left_out: str, width: int) -> Iterator[str]:
+def _drawn(
+    functions: Functions, root: Node, rows: list[_Row], left_out: str, width: int, with_times: bool
+) -> Iterator[str]:
     modules = [_module(functions, step, width) if isinstance(step, int) else "" for _, step, *_ in rows]
     room = width - _SHARE_ROOM - 2 * len(GAP) - max(map(len, ["MODULE", *modules]))
-    lines = [["SHARE", "FUNCTION", "MODULE"]]
+    room -= len(GAP + full_number(root.weight, Quantity.TIME)) * with_times
+    lines = [["SHARE", *["TIME"] * with_times, "FUNCTION", "MODULE"]]
     for (indent, step, weight, _), module in zip(rows, modules, strict=True):
         name = step if isinstance(step, str) else CUT if step == CUT_ROOT else functions.all[step].label
         # A tree too deep for the screen gets wider, since its shape is what it has to tell.
         fitted = layout.fit_function(name, max(room - len(indent), _LEAST_NAME_ROOM))
-        lines.append([percent(weight / (root.weight or 1)), indent + fitted, module])
-    yield from layout.aligned(lines, 1)
+        times = [full_number(weight, Quantity.TIME)] * with_times
+        lines.append([percent(weight / (root.weight or 1)), *times, indent + fitted, module])
+    yield from layout.aligned(lines, 1 + with_times)
     if left_out:
         yield f"{left_out} are left out; a larger -n shows more"
 

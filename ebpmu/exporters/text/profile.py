@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 from ebpmu.analysis.callers import LEFT_OUT, main_callers
@@ -9,22 +10,26 @@ from ebpmu.analysis.function_ratios import FunctionRatios
 from ebpmu.analysis.functions import Functions
 from ebpmu.analysis.hotspots import (
     Hotspot,
+    Ranking,
     hottest_places,
     ranked_functions,
     ranked_python_functions,
     sampled_events,
 )
-from ebpmu.analysis.switches import has_switches, ranked_scheduler_callers, ranked_user_functions
+from ebpmu.analysis.switches import has_switches, is_wait, ranked_scheduler_callers, ranked_user_functions
 from ebpmu.exporters.section_report import Table, section_reports
 from ebpmu.exporters.text import calls, layout
 from ebpmu.exporters.text.formatting import GAP, counted, full_number, percent, printable
 from ebpmu.exporters.text.function_ratios import ratio_lines
 from ebpmu.exporters.text.processes import process_lines
 from ebpmu.exporters.text.stat import stat_table
+from ebpmu.exporters.text.thread_waits import thread_lines
 from ebpmu.exporters.text.timeline import timeline_lines
 from ebpmu.exporters.text.view import BY_FUNCTION, BY_MODULE, View
 from ebpmu.exporters.text.warnings import closing_lines, kind_of, selection_lines
 from ebpmu.model.frames import Frame
+from ebpmu.model.waits import RUN_QUEUE_EVENT
+from ebpmu.results.columns import Quantity
 from ebpmu.results.profile import Profile
 
 _MOST_PLACES = 3
@@ -64,6 +69,8 @@ def _event_blocks(
     profile: Profile, functions: Functions, most_rows: int, width: int, view: View
 ) -> Iterator[list[str]]:
     callers = None if view.callers is None else calls.callers_finder(profile, functions, view.callers)
+    if not (view.children or view.tree or callers):
+        yield thread_lines(profile, functions, most_rows, width)
     for event in sampled_events(profile):
         if view.children:
             yield calls.children_lines(profile, functions, event, most_rows, width, view.sort)
@@ -98,17 +105,13 @@ def _table_lines(table: Table, width: int) -> list[str]:
 def event_lines(
     profile: Profile, functions: Functions, event: str, most_rows: int, width: int, sort: str | None = None
 ) -> list[str]:
-    is_switch = has_switches(profile, event)
-    if not (
-        ranked := (ranked_scheduler_callers if is_switch else ranked_functions)(profile, event, functions)
-    ):
+    (title, ranking), *others = _rankings(profile, event)
+    if not (ranked := ranking(profile, event, functions)):
         return []
-    heading = _heading(
-        profile, event, "the function that called the scheduler" if is_switch else "function", ranked
-    )
+    heading = _heading(profile, event, title, ranked)
     lines = [*layout.wrapped(heading, width), *_ranking(profile, functions, ranked, most_rows, width, sort)]
-    lines += [] if is_switch else _modules(ranked, width)
-    for title, ranking in (_IN_USER_CODE, _IN_PYTHON) if is_switch else (_IN_PYTHON,):
+    lines += [] if has_switches(profile, event) else _modules(ranked, width)
+    for title, ranking in others:
         further = ranking(profile, event, functions)
         if (share := sum(hotspot.share for hotspot in further)) >= _LEAST_SHARE:
             lines += ["", *layout.wrapped(f"{event} by {title}: {percent(share)} of the above", width)]
@@ -116,9 +119,19 @@ def event_lines(
     return lines
 
 
+def _rankings(profile: Profile, event: str) -> list[tuple[str, Ranking]]:
+    if not has_switches(profile, event):
+        return [("function", ranked_functions), _IN_PYTHON]
+    if event == RUN_QUEUE_EVENT:  # the kernel's function says nothing of why no CPU was free
+        return [(_IN_USER_CODE[0], partial(ranked_user_functions, keeps_others=True)), _IN_PYTHON]
+    return [("the function that called the scheduler", ranked_scheduler_callers), _IN_USER_CODE, _IN_PYTHON]
+
+
 def _heading(profile: Profile, event: str, title: str, ranked: list[Hotspot]) -> str:
     samples = counted(sum(hotspot.samples for hotspot in ranked), "sample")
     weight = full_number(sum(hotspot.weight for hotspot in ranked), kind_of(profile, event))
+    if is_wait(profile, event):
+        return f"{event} by {title}: estimated total {weight}"
     return f"{event} by {title}: {samples}, estimated total {weight}"
 
 
@@ -146,18 +159,28 @@ def _ranking(
             ranked[:cut], key=lambda each: (each.module if sort == BY_MODULE else each.label).casefold()
         )
         ranked = by_name + ranked[cut:]
-    lines = [["SHARE", "SAMPLES", "FUNCTION", "MODULE", "HOTTEST"]]
+    # A sample of a wait can weigh microseconds or hours, so their number says little.
+    as_time = is_wait(profile, ranked[0].bins[0].event)
+
+    def amount(hotspots: list[Hotspot]) -> str:
+        if as_time:
+            return full_number(sum(each.weight for each in hotspots), Quantity.TIME)
+        return f"{sum(each.samples for each in hotspots):,}"
+
+    lines = [["SHARE", "TIME" if as_time else "SAMPLES", "FUNCTION", "MODULE", "HOTTEST"]]
     # What the names leave goes to the modules, and then to further places.
     spare = width - _NUMBERS_AND_GAPS - max(len(each.label) for each in ranked[:cut])
+    spare -= max(len(amount(ranked)) - len("SAMPLES"), 0) if as_time else 0
     module_room = min(max(spare - _ONE_PLACE, width // 6), width // 4)
     modules = [layout.fit_module(each.module, module_room) for each in ranked[:cut]]
     spare -= max(map(len, modules))
     for hotspot, module in zip(ranked, modules, strict=False):
         where = [module, _places(profile, hotspot, width // 4, spare)]
-        lines.append([percent(hotspot.share), f"{hotspot.samples:,}", hotspot.label, *where])
+        lines.append([percent(hotspot.share), amount([hotspot]), hotspot.label, *where])
     if rest := ranked[cut:]:
-        share, samples = sum(each.share for each in rest), sum(each.samples for each in rest)
-        lines.append([percent(share), f"{samples:,}", f"[{len(rest):,} more]", "", ""])
+        lines.append(
+            [percent(sum(each.share for each in rest)), amount(rest), f"[{len(rest):,} more]", "", ""]
+        )
     title, *rows = layout.function_table(lines, 2, width)
     yield title
     for hotspot, row in zip(ranked[:cut], rows, strict=False):

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from ebpmu.analysis.filters.time_range import time_of_day
 from ebpmu.analysis.hotspots import bins_of, sampled_events, samples_in, weight_of
-from ebpmu.analysis.sampling_error import disagreements
+from ebpmu.analysis.sampling_error import disagreements, waits_add_up
+from ebpmu.analysis.switches import is_wait
 from ebpmu.exporters.text.cut_stacks import cut_notes
 from ebpmu.exporters.text.formatting import counted, full_number, percent
 from ebpmu.exporters.text.notes import NOTABLE_SHARE, Note, loss_notes, saved_note, texts_of
@@ -118,6 +119,9 @@ def _scarcity_lines(profile: Profile, event: str) -> Iterator[str]:
     samples = samples_in(bins)
     is_of_some_code = profile.selection and profile.selection.code
     each_was_sampled = samples == weight_of(bins) and (samples == count or (is_of_some_code and samples))
+    if is_wait(profile, event):
+        # Few waits are all samples. With a filter of code, nothing tells whether they were.
+        each_was_sampled = is_of_some_code or waits_add_up(weight_of(bins), count or 0)
     if samples < FEW_SAMPLES and (samples or count != 0) and not each_was_sampled:
         amount = f"only {counted(samples, 'sample')}, so its shares are rough" if samples else "no samples"
         yield f"{event} has {amount}; trace for longer, raise -F or lower -c"

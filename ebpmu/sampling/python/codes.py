@@ -36,7 +36,7 @@ class Code(NamedTuple):
         file_start = _HEAD.size + name_bytes
         name, file = record[_HEAD.size : file_start], record[file_start : file_start + file_bytes]
         return cls(
-            _text(name, name_kind), _text(file, file_kind), first_line, record[file_start + file_bytes :]
+            text_of(name, name_kind), text_of(file, file_kind), first_line, record[file_start + file_bytes :]
         )
 
     def frames_at(self, instruction: int) -> tuple[Frame, ...] | None:
@@ -51,7 +51,7 @@ class Code(NamedTuple):
         return (Frame(0, _MODULE, 0, self.name, file=self.file or None, line=line),)
 
 
-def _text(characters: bytes, kind: int) -> str:
+def text_of(characters: bytes, kind: int) -> str:
     if kind not in _ENCODINGS:
         return ""
     whole, encoding = characters[: len(characters) // kind * kind], _ENCODINGS[kind]

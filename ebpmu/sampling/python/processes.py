@@ -61,6 +61,11 @@ class PythonProcesses:
                         self._consider(pid, mapping)
         return self._last_builds.get(pid)
 
+    def runtime_of(self, pid: int) -> int | None:
+        """Returns the address of _PyRuntime in a process whose interpreter BPF has been told of."""
+        record = self._records.get(pid)
+        return struct.unpack_from("Q", record, _RECORD.runtime.offset)[0] if record else None
+
     def _remember(self, pid: int, build: Build | None) -> None:
         if len(self._last_builds) >= _MAX_REMEMBERED:
             self._last_builds = {each: self._last_builds.get(each) for each in self._records}

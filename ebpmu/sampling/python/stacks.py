@@ -2,16 +2,20 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from ebpmu.bpf import abi
 from ebpmu.bpf.objects import INDEX_BYTES, Map
 from ebpmu.host import uapi
+from ebpmu.host.processes import status_field
 from ebpmu.model.cuts import Cut
 from ebpmu.model.frames import Frame
 from ebpmu.sampling.python.codes import Codes
+from ebpmu.sampling.python.from_memory import Interpreter
 from ebpmu.sampling.python.joining import PythonFrames, Stack, eval_positions, joined
 from ebpmu.sampling.python.processes import MAX_PROCESSES, PythonProcesses
 from ebpmu.sampling.source import TraceContext
+from ebpmu.symbols.process.memory import read_memory
 
 _MAX_NOTES = 5
 _BROKEN = (
@@ -35,6 +39,7 @@ class PythonStacks:
         """These are the maps that python_frames.h declares."""
         self._stacks, self._failures = Counter[str](), Counter[tuple[str, str]]()
         self._problems: dict[str, str] = {}
+        self._interpreters: dict[int, Interpreter] = {}
 
     def before_joining(self) -> None:
         """Is called once in each drain, after its samples were taken and before any of them is joined."""
@@ -56,6 +61,20 @@ class PythonStacks:
         # The interpreter's own loop may just have been linking a frame, which is no fault.
         self._failures[_BROKEN, build.path] += samples * (cut is Cut.PYTHON_FRAMES and evals[:1] != [0])
         return stack, cut
+
+    def joined_from_memory(
+        self, pid: int, tid: int, native: Stack, cut: Cut | None
+    ) -> tuple[Stack, Cut | None]:
+        """Does the same for a thread that is blocked. A process's list of threads is read only once."""
+        build, runtime = self._processes.build_of(pid), self._processes.runtime_of(pid)
+        if build and build.layout and runtime:
+            if pid not in self._interpreters:
+                self._interpreters[pid] = Interpreter(runtime, build.layout, partial(read_memory, tid))
+            own_id = int(next(reversed(status_field(tid, "NSpid")), tid))
+            if frames := self._interpreters[pid].frames_of(own_id):
+                self._stacks[build.path] += 1
+                return joined(native, cut, eval_positions(native, build), frames)
+        return self.joined(pid, native, cut, (), 1)
 
     def _python_frames(self, words: Sequence[int]) -> PythonFrames:
         flags, runs = words[0], []

@@ -10,7 +10,7 @@ from itertools import islice
 from ebpmu.bpf.objects import Map
 from ebpmu.model.cuts import Cut
 from ebpmu.sampling.sample_tables import SampleEntry
-from ebpmu.sampling.sampled_events import SampledEvents
+from ebpmu.sampling.sampled_events import EventsWithStacks
 from ebpmu.sampling.source import TraceContext
 from ebpmu.sampling.unwind.copies import StackRings, sampled
 from ebpmu.sampling.unwind.estimates import Copy, Share, estimated
@@ -23,10 +23,12 @@ _NOTABLE_SHARE = 0.01
 
 
 class CopiedStacks:
-    def __init__(self, stack_bytes: int, ring_map: Map, context: TraceContext) -> None:
+    def __init__(self, stack_bytes: int, ring_map: Map, ring_bytes: int, context: TraceContext) -> None:
         self._context = context
-        self._rings = StackRings(list(context.rings.cpus), stack_bytes, ring_map, context.resources)
-        self._unwinder = Unwinder(context.symbolizer, context.resources)
+        self._rings = StackRings(
+            list(context.rings.cpus), stack_bytes, ring_map, ring_bytes, context.resources
+        )
+        self.unwinder = Unwinder(context.symbolizer, context.resources)
         self.capacity = self._rings.capacity
         self._unwound: dict[tuple[int, int, int], UserStack | None] = {}
         self._earlier: dict[tuple[int, int, int], UserStack | None] = {}
@@ -34,7 +36,7 @@ class CopiedStacks:
         self._samples = self._estimated = 0
         context.rings.on_hotplug.append(self._resume)
 
-    def attach(self, events: SampledEvents) -> None:
+    def attach(self, events: EventsWithStacks) -> None:
         self._events = events
         self._context.ring_readers[self._rings.descriptor] = self._read
 
@@ -57,7 +59,7 @@ class CopiedStacks:
                     job := sampled(entry, pid, copy, self._events.interrupts_late(entry.event, cpu))
                 ):
                     jobs[_key(entry)] = job
-            self._unwound.update(zip(jobs, self._unwinder.unwind(list(jobs.values())), strict=True))
+            self._unwound.update(zip(jobs, self.unwinder.unwind(list(jobs.values())), strict=True))
 
     def shares(self, entries: Sequence[tuple[SampleEntry, bool]], may_estimate: bool) -> list[Share]:
         """Takes the entries of a drain, each with whether it is of a precise event."""
@@ -100,11 +102,11 @@ class CopiedStacks:
     def _by_frame_pointers(self, shares: list[Share]) -> list[Share]:
         pid_of = self._context.pid_of
         jobs = [sampled(each.entry, pid_of(each.entry.thread), None, each.interrupts_late) for each in shares]
-        stacks = iter(self._unwinder.unwind([job for job in jobs if job]))
+        stacks = iter(self.unwinder.unwind([job for job in jobs if job]))
         return [share._replace(user=job and next(stacks)) for share, job in zip(shares, jobs, strict=True)]
 
     def notes(self) -> list[str]:
-        notes = self._unwinder.notes()
+        notes = self.unwinder.notes()
         if self._estimated > _NOTABLE_SHARE * self._samples:
             notes.append(
                 f"samples came faster than stacks could be unwound, so the stacks of {self._estimated:,} of "

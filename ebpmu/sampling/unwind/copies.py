@@ -22,7 +22,8 @@ from ebpmu.sampling.unwind.architectures import HERE
 from ebpmu.sampling.unwind.unwinder import Sampled
 from ebpmu.sampling.unwind.walk import StackCopy
 
-_SMALLEST_BYTES, _RESERVED_BYTES, _LARGEST_BYTES = 128 << 10, 256 << 10, 16 << 20
+RING_BYTES = 16 << 20
+_SMALLEST_BYTES, _RESERVED_BYTES = 128 << 10, 256 << 10
 _FIELDS = (
     uapi.PERF_SAMPLE_TID | uapi.PERF_SAMPLE_RAW | uapi.PERF_SAMPLE_REGS_USER | uapi.PERF_SAMPLE_STACK_USER
 )
@@ -52,9 +53,11 @@ def user_callchain(entry: SampleEntry, interrupts_late: bool) -> list[int]:
 
 
 class StackRings:
-    def __init__(self, cpus: list[int], stack_bytes: int, ring_map: Map, resources: ExitStack) -> None:
+    def __init__(
+        self, cpus: list[int], stack_bytes: int, ring_map: Map, ring_bytes: int, resources: ExitStack
+    ) -> None:
         self._stack_bytes, self._map = stack_bytes, ring_map
-        self._rings = CpuRings(BPF_OUTPUT, self._attr, _LARGEST_BYTES, resources)
+        self._rings = CpuRings(BPF_OUTPUT, self._attr, ring_bytes, resources)
         self._poller = resources.enter_context(select.epoll())
         self.descriptor, self.cpus = self._poller.fileno(), self._rings.cpus
         allow_descriptors(len(cpus))
