@@ -92,7 +92,7 @@ class Collector:
         self._sum = CountsSum(self._most_ended)
         self._unread_io = Counter[int]()
         self._earlier_processes: dict[int, Process] = {}
-        self._missed_switch_ns = 0
+        self._missed_switch_ns = self._unread_ns = 0
         self.fact_finder: FactFinder | None = None
         self._began_ns = self.drained_ns = self.programs.started_ns
         if self._wait_meter:
@@ -152,7 +152,8 @@ class Collector:
     def take(self) -> Counts:
         """Returns all that has been drained since the last call."""
         total, self._sum = self._sum, CountsSum(self._most_ended)
-        seconds = (self.drained_ns - self._began_ns) / 1e9
+        slept_ns = self.drained_ns - self._began_ns
+        seconds, self._unread_ns = (slept_ns + self._unread_ns) / 1e9, 0
         self._began_ns, self._earlier_processes = self.drained_ns, total.processes
         # A tracer may have spent some time on the drain's samples since.
         time = datetime.now(UTC) - timedelta(microseconds=(monotonic_ns() - self.drained_ns) / 1000)
@@ -172,17 +173,18 @@ class Collector:
             missed_switch_ns=missed_ns,
             delays=total.delays.pairs,
             sleepers=sleepers,
+            slept_ns=slept_ns,
             io_waits=unread_io,
         )
 
     def put_back(self, counts: Counts) -> None:
         """Adds what `take` has returned to what it will return next."""
         with self.lock, deferred_signals():
-            slept = blocked_for(round(counts.seconds * 1e9))
+            slept = blocked_for(counts.slept_ns)
             sleepers = [each._replace(usage=self.schema.empty, waits=slept) for each in counts.sleepers]
             processes = describe_processes(sleepers, counts.processes) | counts.processes
             self._sum.add([*counts.threads, *sleepers], processes, counts.cpus, Counter(counts.lost))
-            self._began_ns -= round(counts.seconds * 1e9)
+            self._unread_ns += round(counts.seconds * 1e9)
             self._sum.delays.add(counts.delays)
             self._unread_io = Counter(counts.io_waits)
             self._missed_switch_ns += counts.missed_switch_ns

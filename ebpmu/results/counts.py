@@ -83,7 +83,8 @@ class Counts:
     """The slices in which the kernel hid a switch were this long, so no more time is in a wrong row."""
     delays: Delays = field(repr=False, default_factory=dict)
     sleepers: Sequence[ThreadUsage] = field(repr=False, default=())
-    """These threads were blocked for the whole interval. Only their names count here."""
+    """These threads have not run, and were blocked for `slept_ns`. Only their names count here."""
+    slept_ns: int = 0
     io_waits: Mapping[int, int] = field(repr=False, default_factory=dict)
     """It has the nanoseconds that each thread waited for a disk, if the kernel could be asked."""
 
@@ -149,9 +150,10 @@ class Counts:
         # On a whole machine a thread that has slept throughout has no row, and is in no other's.
         sleepers = () if by.task_key == "thread" and self.schema.whole_machine else self.sleepers
         io_waits = self.io_waits if self.schema.has_io_waits else None
-        has_losses, length_ns = Loss.WAITS_MAP_FULL in self.lost, round(self.seconds * 1e9)
+        has_losses = Loss.WAITS_MAP_FULL in self.lost
         return WaitsByRow(
-            Waited(self.threads, self.processes, self.delays, sleepers, length_ns, io_waits, has_losses), by
+            Waited(self.threads, self.processes, self.delays, sleepers, self.slept_ns, io_waits, has_losses),
+            by,
         )
 
     def _scope_rows(self, level: str | None) -> Iterator[RowData]:

@@ -19,7 +19,7 @@ class Waited(NamedTuple):
     processes: Mapping[int, Process]
     delays: Delays
     sleepers: Sequence[ThreadUsage]
-    length_ns: int
+    slept_ns: int
     io_waits: Mapping[int, int] | None
     has_losses: bool
 
@@ -52,7 +52,7 @@ class WaitsByRow:
         parts = [each.waits for each in threads if each.waits]
         sums = parts[0] if len(parts) == 1 else sum_usage(NO_WAITS, parts)
         if asleep := self._asleep.get(key):
-            sums = add_waits(sums, blocked_for(asleep * self._waited.length_ns))
+            sums = add_waits(sums, blocked_for(asleep * self._waited.slept_ns))
         delays, same_row_ns = [], 0
         for (other, cause), ns in self._delays[key].most_common() if key in self._delays else ():
             if other == key and cause == Cause.SELF:
