@@ -24,6 +24,14 @@ class Waited(NamedTuple):
     has_losses: bool
 
 
+def cause_of(waiter: Task, holder: Task, is_same_row: bool, task_key: str | None) -> Cause:
+    # Where rows are cgroups, a task stands for any of that cgroup's. Process 0 is one that was not named.
+    is_sibling = waiter.process == holder.process != 0 and task_key not in CGROUP_KEYS
+    if is_sibling or (is_same_row and task_key):
+        return Cause.SELF
+    return Cause.CONTAINER if holder.container else Cause.HOST
+
+
 class WaitsByRow:
     def __init__(self, waited: Waited, by: Grouping) -> None:
         self._waited, self._by = waited, by
@@ -38,15 +46,8 @@ class WaitsByRow:
         key_of = cache(key_of)
         for (waiter, holder), ns in waited.delays.items():
             own, other = key_of(waiter), key_of(holder)
-            self._delays[own][other, self._cause(waiter, holder, own == other)] += ns
+            self._delays[own][other, cause_of(waiter, holder, own == other, by.task_key)] += ns
             self._holders[other] = holder
-
-    def _cause(self, waiter: Task, holder: Task, is_same_row: bool) -> Cause:
-        # Where rows are cgroups, a task stands for any of that cgroup's.
-        is_sibling = waiter.process == holder.process and self._by.task_key not in CGROUP_KEYS
-        if is_sibling or (is_same_row and self._by.task_key):
-            return Cause.SELF
-        return Cause.CONTAINER if holder.container else Cause.HOST
 
     def of(self, key: RowKey, threads: list[ThreadUsage]) -> RowWaits:
         parts = [each.waits for each in threads if each.waits]
