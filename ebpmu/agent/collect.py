@@ -32,8 +32,9 @@ def export_plan(
         return events + (resolve_events(added)[0] if added else []), note
 
     task_keys = {"cgroup" if by.task_key in CGROUP_KEYS else by.task_key for by in groups if by.task_key}
+    by = _covering(groups, options.waits)
     options = options._replace(
-        by=str(_covering(groups)), regroup=len(task_keys) > 1, names_tasks=not task_keys <= {"cgroup"}
+        by=str(by), regroup=len(task_keys) > 1, names_tasks=not task_keys <= {"cgroup"}
     )
     return make_plan(names, Target(), options, resolve)
 
@@ -49,9 +50,14 @@ def distinct_groups(groups: Sequence[Grouping]) -> list[Grouping]:
     return list(by_name.values())
 
 
-def _covering(groups: Sequence[Grouping]) -> Grouping:
+def _covering(groups: Sequence[Grouping], has_waits: bool) -> Grouping:
     """Picks the smallest scope that a group of tasks needs, or else the largest, for the most events."""
     levels = [None, *reversed(SCOPES)]
-    if of_tasks := [by for by in groups if by.task_key]:
-        return max(of_tasks, key=lambda by: levels.index(by.scope))
-    return min(groups, key=lambda by: levels.index(by.scope))
+
+    def smallness(by: Grouping) -> int:
+        return levels.index(by.scope)
+
+    of_tasks = [by for by in groups if by.task_key]
+    by = max(of_tasks, key=smallness) if of_tasks else min(groups, key=smallness)
+    # A CPU has counts of its own, but its waits are those of its tasks.
+    return by._replace(scope=max(groups, key=smallness).scope) if has_waits else by

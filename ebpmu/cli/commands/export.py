@@ -25,6 +25,7 @@ from ebpmu.model.grouping import Grouping
 EXAMPLES = """examples:
   ebpmu export                                    by container, on 127.0.0.1:9788
   ebpmu export --listen :9788 --by container,socket
+  ebpmu export --waits                            also who keeps whom from a CPU
   ebpmu export -e page-faults --by cgroup --by cpu"""
 
 _LONGEST_INTERVAL_SECONDS = 60
@@ -37,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--listen", default=f"{LOOPBACK}:9788", metavar="HOST:PORT", help=help_)
     add_event_argument(parser, f"{EVENT_SYNTAX} (default: cycles, instructions, LLC)")
     add_sockets_argument(parser)
+    add("--waits", action="store_true", help="add the time spent waiting for a CPU, and who held it")
     help_ = "container (default), cgroup, comm, process, thread; cpu, core, socket; or one of each"
     add("--by", action="append", metavar="GROUP", help=f"{help_}. Repeatable")
     help_ = "beyond it, new rows go to a remainder (default: %(default)s)"
@@ -63,7 +65,9 @@ def run(options: argparse.Namespace) -> int:
 
     with ExitStack() as resources:
         listener = Server(address, tls, resources)
-        counting = CountingOptions(max_threads=options.max_threads, backend=options.backend)
+        counting = CountingOptions(
+            waits=options.waits, io_waits=False, max_threads=options.max_threads, backend=options.backend
+        )
         plan = export_plan(options.events, groups, counting, options.sockets)
         collector = resources.enter_context(Collector(plan))
         names = collector.programs.cgroups, collector.programs.containers

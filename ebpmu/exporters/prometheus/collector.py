@@ -32,7 +32,7 @@ _OWN_METRICS = {
 _Samples = Iterable[tuple[Iterable[str], float]]
 
 
-def _family(name: str, kind: str, help_: str, labels: Iterable[str], samples: _Samples) -> Metric:
+def family_of(name: str, kind: str, help_: str, labels: Iterable[str], samples: _Samples) -> Metric:
     family, names = Metric(f"ebpmu_{name}", help_, kind), tuple(labels)
     sample_name = family.name + ("_total" if kind == "counter" else "")
     # The encoders go through the samples once. A list of them would be the largest thing in memory.
@@ -42,7 +42,7 @@ def _family(name: str, kind: str, help_: str, labels: Iterable[str], samples: _S
 
 
 def _own(name: str, labels: Iterable[str], samples: _Samples) -> Metric:
-    return _family(name, *_OWN_METRICS[name], labels, samples)
+    return family_of(name, *_OWN_METRICS[name], labels, samples)
 
 
 class SnapshotCollector(Collector):
@@ -52,9 +52,11 @@ class SnapshotCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         for group in self._snapshot.groups:
             yield from self._counts(group)
+            if group.waits:
+                yield from group.waits.families()
         for series in self._snapshot.sockets:
             if series.column.event.available:
-                yield _family(series.metric, "counter", series.help, ["socket"], series.totals)
+                yield family_of(series.metric, "counter", series.help, ["socket"], series.totals)
         yield from self._events()
         yield from self._health()
         yield from ProcessCollector(registry=None).collect()
@@ -71,9 +73,9 @@ class SnapshotCollector(Collector):
             if count is not None
         )
         help_ = f"Events {whose}. An estimate while ebpmu_event_coverage_ratio is below 1."
-        yield _family(f"{name}_events", "counter", help_, (*names, "event"), counts)
+        yield family_of(f"{name}_events", "counter", help_, (*names, "event"), counts)
         seconds = ((labels, (values[0] or 0) / 1e9) for labels, values in group.rows)
-        yield _family(f"{name}_cpu_seconds", "counter", f"CPU time {whose}.", names, seconds)
+        yield family_of(f"{name}_cpu_seconds", "counter", f"CPU time {whose}.", names, seconds)
 
     def _events(self) -> Iterator[Metric]:
         events, by_name = dict(self._snapshot.events), self._snapshot.latest.total.coverage
@@ -105,4 +107,5 @@ class SnapshotCollector(Collector):
 
 
 def _series_in(group: GroupSnapshot) -> int:
-    return sum(len(values) - values.count(None) for _, values in group.rows)
+    of_waits = group.waits.series_count() if group.waits else 0
+    return sum(len(values) - values.count(None) for _, values in group.rows) + of_waits

@@ -1,7 +1,8 @@
 """Puts the labels of a group on the counts of one drain."""
 
+from collections.abc import Callable, Iterable, Iterator
 from collections.abc import Container as Lookup
-from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache
 
 from ebpmu.errors import UsageError
@@ -9,7 +10,7 @@ from ebpmu.events.syntax import parse_list
 from ebpmu.exporters.prometheus.series import Increment, Labels, Shape
 from ebpmu.exporters.text.formatting import printable
 from ebpmu.host.containers.names import ContainerNames
-from ebpmu.model.counts import EventColumn, ThreadUsage, add_usage
+from ebpmu.model.counts import EventColumn, Task, ThreadUsage, add_usage, latest_by_thread
 from ebpmu.model.grouping import SCOPES, TASK_KEYS, Grouping, TopologyScope
 from ebpmu.results.counts import Counts
 from ebpmu.results.row_keys import container_fields
@@ -62,6 +63,28 @@ class Labeller:
             return (self._of_thread(thread, (_label(thread.cgroup),)) for thread in counts.threads)
         return self._of_rows(counts)
 
+    def of_tasks(self, counts: Counts) -> Callable[[ThreadUsage | Task], Labels | None]:
+        """Returns a function that labels a task's row, after this drain's `increments` have been taken.
+
+        That gives None while the task's container waits for its name.
+        """
+        (task_key, level), fields = self._by, shape_of(self._by).task_labels
+        latest = latest_by_thread(counts.threads) if task_key == "thread" else {}
+
+        def labels_of(task: ThreadUsage | Task) -> Labels | None:
+            if task_key == "container":
+                if (task.cgroup, task.place) in self._waiting:
+                    return None
+                if task.container and task.container.lacks_name:
+                    task = task._replace(container=self._containers.of({task.cgroup})[task.cgroup])
+                names: Iterable[object] = container_fields(task)
+            else:
+                own = counts.processes.get(task.process) if task_key == "process" else latest.get(task.thread)
+                names = (getattr(own or task, field) for field in fields)
+            return tuple(map(_label, names)) + _scope_labels(task.place, level)
+
+        return labels_of
+
     def _of_thread(self, thread: ThreadUsage, task_labels: Labels) -> Increment:
         labels = task_labels + _scope_labels(thread.place, self._by.scope)
         return Increment(labels, thread.usage, thread.cgroup)
@@ -98,6 +121,8 @@ class Labeller:
 
     def _of_rows(self, counts: Counts) -> Iterator[Increment]:
         _, task_labels, scope_labels = shape_of(self._by)
+        if counts.schema.has_waits:
+            counts = replace(counts, schema=replace(counts.schema, has_waits=False))  # they are summed apart
         for row in counts.rows(str(self._by)):
             if not row.overflow:
                 labels = tuple(_label(getattr(row, field)) for field in task_labels + scope_labels)

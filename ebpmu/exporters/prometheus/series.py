@@ -94,6 +94,16 @@ class SeriesTable:
     def __contains__(self, labels: object) -> bool:
         return labels in self._rows
 
+    def has_row(self, labels: Labels) -> bool:
+        """Unlike `in`, it is also true of the remainder."""
+        return labels in self._rows or labels in self._special
+
+    def admit(self, labels: Labels, now: float) -> Labels:
+        """Returns the labels of the row that counts for these, which is the remainder if there is no room."""
+        self._row_for(labels, now)
+        scope = labels[len(self.shape.task_labels) :]
+        return labels if self.has_row(labels) else self.shape.special(REMAINDER, scope)
+
     def add(self, increments: Iterable[Increment], now: float) -> None:
         newcomers = []
         for increment in increments:
@@ -122,10 +132,13 @@ class SeriesTable:
     def _special_row(self, labels: Labels, now: float) -> _Row:
         return self._special.get(labels) or self._special.setdefault(labels, _Row(now, self._blank))
 
-    def expire(self, now: float, seconds: float, lives: Callable[[str | int], bool]) -> None:
-        """Drops the rows that have been idle for `seconds` and whose source is gone or has another name."""
+    def expire(self, now: float, seconds: float, lives: Callable[[str | int], bool]) -> bool:
+        """Drops the rows that have been idle for `seconds` and whose source is gone or has another name.
+
+        It looks for them only now and then, and returns whether it has.
+        """
         if now - self._swept < seconds / _SWEEPS_IN_A_LIFE:
-            return
+            return False
         self._swept = now
         of_tasks = slice(len(self.shape.task_labels))
         oldest_first = sorted(self._rows.items(), key=lambda item: item[1].last_added)
@@ -136,6 +149,7 @@ class SeriesTable:
                 row.last_alive = now
         # A new dictionary, since an old one never gives its memory back.
         self._rows = {labels: row for labels, row in self._rows.items() if now - row.last_alive <= seconds}
+        return True
 
     def snapshot(self, zeros: Values, zero_from: float, now: float) -> list[tuple[Labels, Values]]:
         """Returns all rows. Those born since `zero_from` have `zeros`, as they had at birth."""

@@ -3,10 +3,12 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
+
+from prometheus_client.core import Metric
 
 from ebpmu.errors import UsageError
 from ebpmu.exporters.prometheus.labels import Labeller, columns_by_label, shape_of
@@ -30,10 +32,19 @@ class Limits(NamedTuple):
     max_series: int
 
 
+class MoreSeries(Protocol):
+    """Holds the series that a feature adds to the rows of a group."""
+
+    def series_count(self) -> int: ...
+
+    def families(self) -> Iterator[Metric]: ...
+
+
 class GroupSnapshot(NamedTuple):
     shape: Shape
     rows: list[tuple[Labels, Values]]
     series_limit: int | None
+    waits: MoreSeries | None
 
 
 class Snapshot(NamedTuple):
@@ -72,17 +83,24 @@ class MetricStore:
         self._events = {label: column.event for label, column in columns.items()}
         counted = [column for column in columns.values() if column.event.available]
         self._counted_names = [column.event.name for column in counted]
-        self._row_series = len(counted) + 1
+        waits = feature_module("waits", "prometheus") if first.schema.has_waits else None
+        self._row_series = len(counted) + 1 + (waits.ROW_SERIES if waits else 0)
         needed = self._row_series * max(1, sum(by.task_key is not None for by in groups))
         if not (most_rows := limits.max_series // needed):
             raise UsageError(
                 f"--max-series must be at least {needed}: a row has one for each event and for CPU time"
+                + (f", and {waits.ROW_SERIES} for its waits" if waits else "")
             )
         self._tables: dict[SeriesTable, Labeller] = {}
         for by in groups:
             limit = most_rows if by.task_key else None
             table = SeriesTable(shape_of(by), _positions(counted, by.scope), limit)
             self._tables[table] = Labeller(by, containers)
+        self._waits = {
+            table: waits.WaitSeries(table, labeller, by.task_key)
+            for by, (table, labeller) in zip(groups, self._tables.items(), strict=True)
+            if waits
+        }
         self._idle = SeriesTable(Shape("idle"), _positions(counted, None))
         self._sockets = None
         if socket_columns:
@@ -112,8 +130,11 @@ class MetricStore:
                 table.add(labeller.increments(counts, table, now), now)
                 if any(overflow):
                     table.add_overflow(overflow, now)
-                if table.shape.task_labels:
-                    table.expire(now, self._limits.expiry_seconds, partial(self._lives, table.shape.name))
+                if waits := self._waits.get(table):
+                    waits.add(counts, now)
+                seconds, lives = self._limits.expiry_seconds, partial(self._lives, table.shape.name)
+                if table.shape.task_labels and table.expire(now, seconds, lives) and waits:
+                    waits.expire(now, seconds)
             self._idle.add([Increment((), idle)], now)
             if self._sockets:
                 self._sockets.add(counts, now)
@@ -123,7 +144,7 @@ class MetricStore:
                 self._zeros = tuple(
                     old if new is None else new for old, new in zip(self._zeros, (0, *seen), strict=True)
                 )
-            self._latest = replace(counts, threads=[], processes={})
+            self._latest = replace(counts, threads=[], processes={}, delays={}, sleepers=())
             self._lost.update(counts.lost)
             self._missed_switch_ns += counts.missed_switch_ns
             self._drained = now
@@ -141,7 +162,9 @@ class MetricStore:
             now, groups = time.monotonic(), []
             for table in (*self._tables, self._idle):
                 limit = table.most_rows and table.most_rows * self._row_series
-                groups.append(GroupSnapshot(table.shape, table.snapshot(self._zeros, zero_from, now), limit))
+                rows = table.snapshot(self._zeros, zero_from, now)
+                waits = self._waits[table].snapshot(zero_from, now) if table in self._waits else None
+                groups.append(GroupSnapshot(table.shape, rows, limit, waits))
             sockets, lost = self._sockets.snapshot(now) if self._sockets else [], self._lost.copy()
             cost = self._drains, self._drain_seconds
             return Snapshot(self._events, groups, self._latest, lost, self._missed_switch_ns, *cost, sockets)

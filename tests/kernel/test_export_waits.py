@@ -1,0 +1,166 @@
+"""What `ebpmu export --waits` serves, against the scheduler's own figures."""
+
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from ebpmu.model.waits import Cause
+from tests.exporter import running_exporter
+from tests.prometheus import promtool
+from tests.support import CPUS, ebpmu, wait_until
+
+WAITS = ("--waits", "-e", "page-faults")
+ROW_SERIES = 22
+
+
+def run_queue_seconds(puppet):
+    wait_until(lambda: Path(f"/proc/{puppet.pid}/syscall").read_text() != "running\n")
+    return int(Path(f"/proc/{puppet.pid}/schedstat").read_text().split()[1]) / 1e9
+
+
+def causes(scrape, group="container", **labels):
+    return scrape.by("cause", f"{group}_run_queue_seconds_total", **labels)
+
+
+def total(scrape, metric, **labels):
+    name = f"ebpmu_{metric}"
+    return sum(
+        each.value for each in scrape.samples if each.name == name and labels.items() <= each.labels.items()
+    )
+
+
+@pytest.fixture
+def tenant(new_puppet):
+    """Starts a puppet on the last CPU, and returns once it is asleep there."""
+
+    def start(name, cgroup=None):
+        puppet = new_puppet()
+        puppet.do(f"name {name} cpu {CPUS[-1]} " + (f"cgroup {cgroup.folder} " if cgroup else "") + "nap 1")
+        run_queue_seconds(puppet)
+        return puppet
+
+    return start
+
+
+def contend(victim, *rivals):
+    """Returns how long the victim has waited, by the scheduler's account."""
+    before = run_queue_seconds(victim)
+    for rival in rivals:
+        rival.start("forever")
+    victim.do("spin 300")
+    for rival in rivals:
+        rival.kill()
+    return run_queue_seconds(victim) - before
+
+
+def test_the_victim_and_the_suspects_are_named_in_every_group(node, tenant):
+    web, batch = node.container("shop/web-0", "server"), node.container("batch/indexer", "main")
+    victim, rivals = tenant("victim", web), (tenant("rival", batch), tenant("daemon", node.cgroup("/daemon")))
+    groups = ("container,socket", "cgroup", "comm", "process", "thread", "cpu", "core")
+    with running_exporter(*WAITS, *(f"--by={by}" for by in groups)) as exporter:
+        expected = contend(victim, *rivals)
+        scrape = exporter.after_a_drain()
+
+    promtool("check", "metrics", input=scrape.text)
+    by_cause = causes(scrape, pod="web-0")
+    assert by_cause.keys() == set(Cause)
+    by_rival = scrape.value("container_delayed_by_seconds_total", pod="web-0", holder_pod="indexer")
+    assert (
+        0.1
+        < by_rival
+        <= min(by_cause["container"], total(scrape, "container_cpu_seconds_total", pod="indexer"))
+    )
+    assert by_cause["host"] > 0.1
+    assert by_cause["self"] == by_cause["throttled"] == 0
+    rows = {
+        "container": ("container", "server", "main"),
+        "cgroup": ("cgroup", web.path, batch.path),
+        "comm": ("comm", "victim", "rival"),
+        "process": ("pid", str(victim.pid), str(rivals[0].pid)),
+        "thread": ("tid", str(victim.pid), str(rivals[0].pid)),
+    }
+    for group, (label, own, other) in rows.items():
+        own, holder = {label: own}, {f"holder_{label}": other}
+        assert sum(causes(scrape, group, **own).values()) == pytest.approx(expected, rel=0.03)
+        assert scrape.value(f"{group}_run_queue_wait_seconds_sum", **own) == pytest.approx(expected, rel=0.03)
+        assert scrape.value(f"{group}_delayed_by_seconds_total", **own, **holder) == by_rival
+        assert scrape.value(f"{group}_caused_run_queue_seconds_total", **{label: other}) > by_rival
+    # A row's buckets hold whole waits, which every group has alike.
+    ended = {total(scrape, f"{by.partition(',')[0]}_run_queue_wait_seconds_count") for by in groups}
+    assert len(ended) == 1
+    assert causes(scrape, "cpu", cpu=str(CPUS[-1]))["container"] > by_rival
+
+
+def test_a_cpus_row_tells_containers_from_the_host_without_naming_tasks(node, tenant):
+    victim, rival = tenant("victim"), tenant("rival", node.container("batch/indexer", "main"))
+    with running_exporter(*WAITS, "--by=container", "--by=cpu") as exporter:
+        contend(victim, rival)
+        scrape = exporter.after_a_drain()
+    for cause in ("self", "container", "host"):
+        metrics = (f"{group}_run_queue_seconds_total" for group in ("cpu", "container"))
+        by_cpu, by_container = (total(scrape, metric, cause=cause) for metric in metrics)
+        assert by_cpu > 0.1 or cause == "self"
+        # Two cgroups of the host are one row by container.
+        assert cause != "container" or by_cpu == pytest.approx(by_container)
+
+
+def test_a_container_that_waits_for_itself_blames_nobody(node, tenant):
+    web = node.container("shop/web-0", "server")
+    victim, sibling = tenant("victim", web), tenant("sibling", web)
+    with running_exporter(*WAITS) as exporter:
+        contend(victim, sibling)
+        scrape = exporter.after_a_drain()
+    assert causes(scrape, pod="web-0")["self"] > 0.2
+    assert scrape.value("container_delayed_by_seconds_total", pod="web-0", holder_pod="web-0") is None
+
+
+def test_waits_are_held_for_a_late_name_and_start_at_zero(node, tenant):
+    web, batch = node.container("shop/web-0", "server"), node.container("batch/indexer")
+    victim, rival = tenant("victim", web), tenant("rival", batch)
+    with running_exporter(*WAITS) as exporter, closing(exporter.connect()) as scraper:
+        exporter.scrape(scraper)
+        expected = contend(victim, rival)
+        node.link(batch, "main")
+        scrape, first = exporter.after_a_drain(), exporter.scrape(scraper)
+
+    def of_victim(scrape):
+        return {each.name: each.value for each in scrape.samples if each.labels.get("pod") == "web-0"}
+
+    assert of_victim(first) == dict.fromkeys(of_victim(scrape), 0)
+    by_cause = causes(scrape, pod="web-0")
+    assert sum(by_cause.values()) == pytest.approx(expected, rel=0.03)
+    assert total(scrape, "container_delayed_by_seconds_total", pod="web-0", holder_pod="indexer") > 0.1 or (
+        scrape.value("container_cpu_seconds_total", container=batch.id[:12])  # it took over 5 s
+    )
+
+
+def test_past_the_limit_waits_go_to_the_remainder_and_what_has_ended_expires(node, tenant):
+    web, batch = node.container("shop/web-0", "server"), node.container("batch/indexer", "main")
+    victim, rival = tenant("victim", web), tenant("rival", batch)
+    with (
+        running_exporter(*WAITS, "--max-series", ROW_SERIES) as full,
+        running_exporter(*WAITS, "--expire", 1) as brief,
+    ):
+        expected = contend(victim, rival)
+        scrape = full.after_a_drain()
+        batch.remove()
+        later = brief.wait_for(lambda scrape: "indexer" not in scrape.text)
+
+    assert scrape.by("container", "container_caused_run_queue_seconds_total").keys() >= {"[remainder]"}
+    assert "web-0" not in scrape.text
+    assert sum(causes(scrape, container="[remainder]").values()) > expected
+    exported = [each for each in scrape.samples if each.name.startswith("ebpmu_container_")]
+    assert scrape.value("series", group="container") == len(exported) <= 2 * ROW_SERIES + 2
+    assert scrape.value("series_limit", group="container") == ROW_SERIES
+    assert sum(causes(later, pod="web-0").values()) == pytest.approx(expected, rel=0.03)
+
+
+def test_a_limit_below_one_row_is_refused():
+    refusal = ebpmu("export", "--listen=127.0.0.1:0", *WAITS, "--max-series", ROW_SERIES - 1, status=2)
+    assert f"at least {ROW_SERIES}" in refusal.stderr
+
+
+def test_waits_are_served_only_on_request():
+    with running_exporter(*WAITS[1:]) as exporter:
+        assert "run_queue" not in exporter.after_a_drain().text
