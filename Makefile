@@ -94,6 +94,7 @@ bench: install
 	@scripts/install-packages $(BENCH_PACKAGES) redis-tools time
 	@scripts/install-packages $(if $(filter stacks%,$(or $(ARGS),stacks)),g++ libc6-dbg nodejs postgresql xz-utils)
 	@scripts/install-packages $(if $(filter reports%,$(or $(ARGS),reports)),chromium g++ xz-utils)
+	@scripts/install-packages $(if $(filter waits%,$(or $(ARGS),waits)),libbpf-tools)
 	$(SUDO) $(BIN)/python -B -m benchmarks $(ARGS)
 
 # The largest set is resolved first, so that the others agree with it. ARGS=--upgrade takes the newest releases.

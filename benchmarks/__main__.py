@@ -5,7 +5,19 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 
-from benchmarks import export, forks, frames, neighbours, reports, start, streams, switches, tracing, watching
+from benchmarks import (
+    export,
+    forks,
+    frames,
+    neighbours,
+    reports,
+    start,
+    streams,
+    switches,
+    tracing,
+    waits,
+    watching,
+)
 from benchmarks.harness import Fact, Figure, compiled
 from benchmarks.off_cpu import figures as off_cpu_figures
 from benchmarks.stacks import table as stacks
@@ -13,6 +25,7 @@ from benchmarks.stacks import table as stacks
 _PARTS: dict[str, Callable[..., Iterator[Figure | Fact]]] = {
     "switches": switches.figures,
     "reads": switches.read_figures,
+    "waits": waits.figures,
     "frames": frames.figures,
     "active": frames.active_figures,
     "growth": frames.growth_figures,

@@ -78,9 +78,12 @@ def figures(workload: str) -> Iterator[Figure]:
     peer_cpu, peer_memory = [use.cpu_ms_a_frame for use in top], [use.resident_mb for use in top]
     cpu = [use.cpu_ms_a_frame for use in ours]
     yield Figure(f"CPU a frame, {_THREADS:,} idle threads", cpu, "`top -H`", peer_cpu, "ms", "at most 0.05")
+    cpu = [use.cpu_ms_a_frame for use in waits]
+    yield Figure("The same with `--waits`", cpu, "`top -H`", peer_cpu, "ms")
     for work, megabytes, target in (
         ("Resident memory of `top`", [use.resident_mb for use in ours], "at most 45 MB"),
-        ("Resident memory of `top --waits`", [use.resident_mb for use in waits], "at most 65 MB"),
+        ("Resident memory of `top --waits`", [use.resident_mb for use in waits], "at most 35 MB"),
+        ("Kernel memory of its maps with `--waits`", [use.map_mb for use in waits], ""),
         ("Kernel memory of its maps", [use.map_mb for use in ours], ""),
     ):
         yield Figure(work, megabytes, "`top -H`, resident", peer_memory, "MB", target)

@@ -3,7 +3,7 @@
 import os
 import statistics
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
 
@@ -18,14 +18,19 @@ _READ_EVENTS = [
 _HARDWARE_EVENTS = [
     f"{name}:{mode}" for mode in "uk" for name in ("cycles", "instructions", "branches", "branch-misses")
 ]
-_ROUNDS = 41
+ROUNDS = 41
 _BURSTS, _SWITCHES_A_BURST, _BEST_BURSTS = 40, 4000, 5
 
 
-def _per_switch_ns(workload: list[str], beside: list[str] | None = None) -> float:
+def per_switch_ns(
+    workload: list[str],
+    beside: list[str] | None = None,
+    ready: bytes = b"measuring",
+    wrap: Callable[[list[str]], list[str]] = list,
+) -> float:
     """The best few of many short bursts, since neighbours on the host only ever add time."""
-    with running(beside, b"measuring") if beside else nullcontext():
-        command = [*workload, str(_BURSTS), str(_SWITCHES_A_BURST)]
+    with running(beside, ready) if beside else nullcontext():
+        command = wrap([*workload, str(_BURSTS), str(_SWITCHES_A_BURST)])
         bursts = subprocess.run(command, capture_output=True, check=True).stdout.split()
     return statistics.fmean(sorted(map(float, bursts))[:_BEST_BURSTS])
 
@@ -34,11 +39,11 @@ def _compared(bare: list[str], events: str, cases: dict[str, tuple[list[str], st
     """Each case has its flags for `stat` and its target."""
     stat = [EBPMU, "stat", "-e", events, "-o", os.devnull]
     arms = {
-        "bare": partial(_per_switch_ns, bare),
-        "perf": partial(_per_switch_ns, ["perf", "stat", "-e", events, "--", *bare]),
+        "bare": partial(per_switch_ns, bare),
+        "perf": partial(per_switch_ns, ["perf", "stat", "-e", events, "--", *bare]),
     }
-    arms |= {work: partial(_per_switch_ns, bare, [*stat, *flags]) for work, (flags, _) in cases.items()}
-    times = interleaved(dict(arms), _ROUNDS)
+    arms |= {work: partial(per_switch_ns, bare, [*stat, *flags]) for work, (flags, _) in cases.items()}
+    times = interleaved(dict(arms), ROUNDS)
     for work, (_, target) in cases.items():
         yield Figure(work, added(times, work), "`perf stat`", added(times, "perf"), "ns", target)
 

@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections import Counter
 from contextlib import ExitStack
+from operator import mul
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from ebpmu.counting.plan import CountingOptions, make_plan
 from ebpmu.features.waits import programs
 from ebpmu.features.waits.state_argument import has_state_argument
 from ebpmu.host.targets import find_target
+from ebpmu.model.waits import BUCKET_ENDS_NS, ENDED_NS, FIRST_BUCKET
 from tests import support
 from tests.kernel.waiting import (
     CPU,
@@ -280,6 +282,21 @@ def test_the_percentiles_are_those_of_the_waits(new_puppet):
     mean_ns = waits.run_queue_ns / waits.run_queue_count
     assert waits.run_queue_p50_ns <= min(waits.run_queue_p99_ns, 3 * mean_ns)
     assert mean_ns / 2 < waits.run_queue_p99_ns <= waits.run_queue_ns
+
+
+def test_each_wait_is_in_the_bucket_of_its_length(new_puppet):
+    spinner(new_puppet)
+    parent = new_puppet()
+    target = find_target(parent.pid, *[None] * 7, True, False)
+    with Collector(make_plan("faults", target, CountingOptions(waits=True))) as collector:
+        parent.do(f"times 100 thread end end cpu {CPU} times 30 thread end end")
+        sums = [each.waits for each in collector.read().threads if each.waits]
+    assert len(sums) > 130
+    for each in sums:
+        least, most = (
+            sum(map(mul, each[FIRST_BUCKET:], ends)) for ends in ((0, *BUCKET_ENDS_NS), BUCKET_ENDS_NS)
+        )
+        assert least <= each[ENDED_NS] <= most
 
 
 @pytest.mark.parametrize("options", [{"by": "cpu"}, {"by": "process,cpu"}, {"cpus": CPU}])

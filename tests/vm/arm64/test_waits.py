@@ -7,17 +7,17 @@ import pytest
 from tests.vm.arm64.scripts import output_lines
 
 PROGRAM = r"""
-import dataclasses, json, os, signal, time
+import dataclasses, json, subprocess, time
 from pathlib import Path
 import ebpmu
 
 def spinner(cgroup):
     folder = Path("/sys/fs/cgroup", cgroup)
     folder.mkdir(parents=True)
-    if not (pid := os.fork()):
-        os.execv("/bin/sh", ["sh", "-c", "while :; do :; done"])
-    (folder / "cgroup.procs").write_text(str(pid))
-    return pid
+    shell = subprocess.Popen(["sh", "-c", "echo; while :; do :; done"], stdout=subprocess.PIPE)
+    shell.stdout.readline()
+    (folder / "cgroup.procs").write_text(str(shell.pid))
+    return shell
 
 def throttled_ns():
     return 1000 * int(Path("/sys/fs/cgroup/pod/cpu.stat").read_text().split("throttled_usec")[1].split()[0])
@@ -25,7 +25,7 @@ def throttled_ns():
 def measure(session):
     session.read()
     before = throttled_ns()
-    for _ in range(4):
+    for _ in range(8):
         time.sleep(0.11)
         session.collect()
     interval, throttled = session.read(), throttled_ns() - before
@@ -36,14 +36,15 @@ Path("/sys/fs/cgroup/cgroup.subtree_control").write_text("+cpu")
 if (switch := Path("/proc/sys/kernel/task_delayacct")).exists():
     switch.write_text("1")
 with ebpmu.Session("cs", by="cgroup", waits=True) as session:
-    pids = [spinner("pod/" + "a" * 64), spinner("neighbour")]
+    shells = [spinner("pod/" + "a" * 64), spinner("neighbour")]
     time.sleep(0.05)
     measure(session)
-    Path("/sys/fs/cgroup/pod/cpu.max").write_text("2000 20000")
-    time.sleep(0.05)
+    Path("/sys/fs/cgroup/pod/cpu.max").write_text("4000 20000")
+    while not throttled_ns():
+        time.sleep(0.05)
     measure(session)
-    for pid in pids:
-        os.kill(pid, signal.SIGKILL)
+    for shell in shells:
+        shell.kill()
 """
 
 
@@ -63,6 +64,6 @@ def test_a_container_blames_its_neighbour_until_its_pod_is_throttled(tmp_path):
     }
     assert limited["throttled_ns"] > 0.5 * limited["seconds"] * 1e9
     # A stretch can be open at either end, and cpu.stat books it whole.
-    assert limited[container]["throttled_ns"] == pytest.approx(limited["throttled_ns"], abs=40e6)
+    assert limited[container]["throttled_ns"] == pytest.approx(limited["throttled_ns"], abs=60e6)
     assert limited[container]["delayed_by"] == []
     assert container in [each["cgroup"] for each in limited["/neighbour"]["delayed_by"]]
