@@ -374,7 +374,8 @@ def test_top_shows_waits(puppet):
 
 
 def test_in_a_pid_namespace_a_sleeper_has_one_row_with_its_id_there(program):
-    script = f"{program} side sleep 1000000 end sleep 100000 & {support.EBPMU} top --waits -H --json -e faults -i 0.2 -n 2 -p $!"
+    top = f"{support.EBPMU} top --waits -H --json -e faults -i 0.2 -n 2"
+    script = f"{program} side sleep 1000000 end sleep 100000 & {top} -p $!"
     prefix = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
     last = json.loads(subprocess.check_output([*prefix, "sh", "-c", script], text=True).splitlines()[-1])
     assert [(row["pid"], row["waits"]["blocked_ns"]) for row in last["rows"]] == [
