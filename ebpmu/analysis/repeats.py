@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
+from ebpmu.analysis.wait_totals import no_waits
 from ebpmu.results.counts import Counts
 from ebpmu.results.row import RowData
 
@@ -44,5 +45,8 @@ def matched_rows(runs: list[Counts]) -> list[list[RowData]]:
         {(row.overflow, row.key): row for row in run.rows()} for run in runs
     ]
     everyone = {key: row for rows in by_run for key, row in rows.items()}
-    empty = runs[0].schema.empty
-    return [[rows.get(key) or replace(row, usage=empty) for rows in by_run] for key, row in everyone.items()]
+    empty, waits = runs[0].schema.empty, no_waits(runs[0].schema)
+    return [
+        [rows.get(key) or replace(row, usage=empty, waits=row.waits and waits) for rows in by_run]
+        for key, row in everyone.items()
+    ]

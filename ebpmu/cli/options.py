@@ -97,9 +97,18 @@ def add_measuring_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     help_ = "process (default), thread, comm, cgroup, container; cpu, core, socket; or one of each"
     add("--by", metavar="GROUP", help=help_)
-    add("--sort", metavar="COLUMN", help="an event, a ratio, cpu, pid or name (default: first event)")
+    add(
+        "--sort",
+        metavar="COLUMN",
+        help="a column, such as an event, a ratio, cpu, pid or name (default: first event)",
+    )
     add_topdown_argument(parser)
     add_target_arguments(parser)
+
+
+def add_waits_argument(parser: argparse.ArgumentParser) -> None:
+    help_ = "add the time spent waiting for a CPU or blocked, and who held the CPU meanwhile"
+    parser.add_argument("--waits", action="store_true", help=help_)
 
 
 def add_sampling_arguments(parser: argparse.ArgumentParser) -> None:

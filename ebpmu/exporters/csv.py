@@ -2,9 +2,10 @@
 
 import csv
 import io
+import sys
 from collections.abc import Iterator
 
-from ebpmu.exporters.json import Document
+from ebpmu.exporters.json import WAIT_NUMBERS, Document
 from ebpmu.exporters.metric_report import MetricReport, metric_reports
 from ebpmu.exporters.text.formatting import NOT_AVAILABLE, printable
 from ebpmu.model.grouping import Grouping
@@ -45,6 +46,24 @@ def _fields(
     yield from ((f"{name} coverage", coverage) for name, coverage in row["coverage"].items())
     for name, spread in row.get("spread", {}).items():
         yield f"{name} stddev", spread and spread["stddev"]
+    if "waits" in document:
+        yield from _wait_fields(document, row)
+
+
+def _wait_fields(document: Document, row: Document) -> Iterator[tuple[str, object]]:
+    """Yields the same titles for every row. Of the rows that delayed it, there is room for the first."""
+    from ebpmu.exporters.text.waits import label_of
+
+    waits = row.get("waits") or document["waits"]
+    holder = next(iter(waits["delayed_by"]), None)
+    cells = {name: waits[name] for name in WAIT_NUMBERS}
+    cells |= {f"run_queue_{cause}_ns": ns for cause, ns in waits["causes"].items()}
+    cells["delayed_by"] = label_of(holder, sys.maxsize) if holder else ""
+    cells["delayed_by_ns"] = holder["ns"] if holder else ""
+    cells["waits_complete"] = waits["complete"]
+    cells |= {f"{name} stddev": each and each["stddev"] for name, each in waits.get("spread", {}).items()}
+    # Idle CPUs do not wait, and the waits of [overflow] are not known.
+    yield from (cells if row.get("waits") else dict.fromkeys(cells, None if "waits" in row else "")).items()
 
 
 def _cell(value: object) -> str:

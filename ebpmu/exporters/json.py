@@ -2,20 +2,24 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from functools import partial
 from typing import Any
 
 from ebpmu.analysis.repeats import all_warnings, matched_rows, spread_of, total_lost
+from ebpmu.analysis.wait_totals import summed_waits, total_with_waits
 from ebpmu.exporters.metric_report import Matched, MetricReport, reports_of
 from ebpmu.model.counts import ProcessFacts
 from ebpmu.model.frames import Frame
 from ebpmu.model.grouping import Grouping
+from ebpmu.model.waits import Waits
 from ebpmu.results.counts import Counts
 from ebpmu.results.row import RowData
 
 SCHEMA = 1
 Document = dict[str, Any]
+_WAIT_FIELDS = [each.name for each in fields(Waits)]
+WAIT_NUMBERS = [name for name in _WAIT_FIELDS if name.endswith(("_ns", "_count"))]
 
 
 def json_line(document: Document) -> str:
@@ -51,6 +55,26 @@ def _numbers(row: RowData) -> Document:
     }
 
 
+def _waits(row: RowData) -> Document | None:
+    if not row.waits:
+        return None
+    public = row.waits.public()
+    return {name: getattr(public, name) for name in _WAIT_FIELDS}
+
+
+def _mean_waits(rows: list[RowData]) -> Document | None:
+    runs, together = [waits for row in rows if (waits := _waits(row))], summed_waits(rows)
+    if not together:
+        return None
+    spreads = {name: spread_of(run[name] for run in runs) for name in WAIT_NUMBERS}
+    return {name: spread and spread.mean for name, spread in spreads.items()} | {
+        "complete": all(run["complete"] for run in runs),
+        "delayed_by": [{**holder.names, "ns": ns / len(runs)} for holder, ns in together.holders],
+        "causes": {cause: _mean(run["causes"][cause] for run in runs) for cause in runs[0]["causes"]},
+        "spread": {name: spread and spread._asdict() for name, spread in spreads.items()},
+    }
+
+
 def _identity(row: RowData, by: Grouping) -> Document:
     return {field: getattr(row, field) for field in by.fields} | {"overflow": row.overflow}
 
@@ -71,16 +95,16 @@ def _row_fields(
 
 def _total_fields(runs: list[Counts], command: Sequence[str], as_means: bool) -> Document:
     parts = (report.total_fields(runs, command, as_means) for report in reports_of(runs[0]))
-    return {key: value for fields in parts for key, value in fields.items()}
+    return {key: value for part in parts for key, value in part.items()}
 
 
-def interval_document(counts: Counts, rows: Iterable[RowData], command: Sequence[str] = ()) -> Document:
+def interval_document(counts: Counts, rows: Sequence[RowData], command: Sequence[str] = ()) -> Document:
     """Returns the JSON of one interval. `command` is the COMMAND that was counted."""
-    total, idle, by = counts.total, counts.idle, counts.schema.by
+    total, idle, by = total_with_waits(counts, rows), counts.idle, counts.schema.by
     coverage, more = total.coverage, partial(_row_fields, reports_of(counts), counts, command)
 
     def waits(row: RowData) -> Document:
-        return {"waits": row.waits and asdict(row.waits.public())} if counts.schema.has_waits else {}
+        return {"waits": _waits(row)} if counts.schema.has_waits else {}
 
     def process(row: RowData) -> Document:
         facts = counts.facts_of(row)
@@ -100,6 +124,7 @@ def interval_document(counts: Counts, rows: Iterable[RowData], command: Sequence
         ],
         "totals": total.counts,
         "metrics": total.metrics,
+        **waits(total),
         **_total_fields([counts], command, as_means=False),
         "idle": idle and _numbers(idle) | more([idle]),
         "rows": [
@@ -114,7 +139,12 @@ def repeated_document(runs: list[Counts], command: Sequence[str] = ()) -> Docume
     total = _means([run.total for run in runs])
     more = partial(_row_fields, reports_of(runs[0]), runs[0], command)
     idle = [row for run in runs if (row := run.idle)]
-    rows = [_identity(rows[0], runs[0].schema.by) | _means(rows) | more(rows) for rows in matched_rows(runs)]
+
+    def waits(rows: list[RowData]) -> Document:
+        return {"waits": _mean_waits(rows)} if runs[0].schema.has_waits else {}
+
+    by, matched = runs[0].schema.by, matched_rows(runs)
+    rows = [_identity(rows[0], by) | _means(rows) | waits(rows) | more(rows) for rows in matched]
     return documents[-1] | {
         "seconds": _mean(run.seconds for run in runs),
         "lost": dict(total_lost(runs)),
@@ -124,6 +154,7 @@ def repeated_document(runs: list[Counts], command: Sequence[str] = ()) -> Docume
         "totals": total["counts"],
         "spread": total["spread"],
         "metrics": total["metrics"],
+        **waits([total_with_waits(run, (rows[at] for rows in matched)) for at, run in enumerate(runs)]),
         **_total_fields(runs, command, as_means=True),
         "idle": _means(idle) | more(idle) if idle else None,
         "rows": sorted(rows, key=lambda row: -row["cpu_ns"]),
@@ -142,10 +173,10 @@ def _means(rows: list[RowData]) -> Document:
     return means | means_by_name(runs, ("counts", "coverage", "metrics"))
 
 
-def means_by_name(runs: list[Document], fields: tuple[str, ...]) -> Document:
+def means_by_name(runs: list[Document], keys: tuple[str, ...]) -> Document:
     """Returns the means of these fields, and the spread of the counts."""
     means: Document = {
-        field: {name: _mean(run[field][name] for run in runs) for name in runs[0][field]} for field in fields
+        field: {name: _mean(run[field][name] for run in runs) for name in runs[0][field]} for field in keys
     }
     spreads = {name: spread_of(run["counts"][name] for run in runs) for name in runs[0]["counts"]}
     return means | {"spread": {name: spread and spread._asdict() for name, spread in spreads.items()}}

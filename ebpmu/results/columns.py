@@ -17,6 +17,7 @@ class Quantity(Enum):
     COUNT = auto()
     TIME = auto()
     WAIT = auto()
+    LATENCY = auto()
     RATIO = auto()
     SHARE = auto()
 
@@ -52,6 +53,19 @@ def _of_waits(key: str, field: str) -> Column:
     return Column(key, key.upper(), Quantity.WAIT, lambda row: getattr(row.waits, field, None), is_exact)
 
 
+def _of_percentile(percent: int) -> Column:
+    def value(row: RowData) -> int | None:
+        return row.waits.percentile_ns(percent) if row.waits else None
+
+    return Column(f"p{percent}", f"RUNQ-P{percent}", Quantity.LATENCY, value, lambda _: False)
+
+
+RUN_QUEUE, IO_WAIT = _of_waits("runq", "run_queue_ns"), _of_waits("iowait", "io_ns")
+BLOCKED, THROTTLED = _of_waits("blocked", "blocked_ns"), _of_waits("throttled", "throttled_ns")
+P50, P99 = _of_percentile(50), _of_percentile(99)
+WAIT_COLUMNS = (RUN_QUEUE, IO_WAIT, BLOCKED, THROTTLED, P50, P99)
+
+
 def columns_of(schema: Schema) -> list[Column]:
     """Returns the columns to show. CPU time comes first, unless a clock event already shows it."""
     columns = []
@@ -62,7 +76,7 @@ def columns_of(schema: Schema) -> list[Column]:
         columns.insert(0, _at("cpu", "CPU", Quantity.TIME, (CPU_NS,)))
     columns += map(_of_metric, schema.layout.derived)
     if schema.has_waits:
-        columns += [_of_waits("runq", "run_queue_ns"), _of_waits("iowait", "io_ns")]
+        columns += WAIT_COLUMNS
     return columns
 
 

@@ -13,7 +13,7 @@ from ebpmu.ui.grid import LONGEST_TITLE, Line, fitting_headings, grid_lines, hea
 from ebpmu.ui.state import EXIT_MEMORY_SECONDS, Mode, View
 from ebpmu.ui.units import rate_text
 
-_PLAIN_WIDTH = 160
+_PLAIN_WIDTH, _SENTENCE_WIDTH = 160, 80
 _MOST_FINDINGS = 5
 # Of a socket's rate, so that the columns stand still as the numbers change.
 _RATE_WIDTH = len("~999.99 GB/s")
@@ -24,8 +24,13 @@ _FOOTERS = {
     Mode.TRACE: "Esc back  t trace again  q quit",
 }
 _LEGEND = (
-    "CPU%, RUNQ% and IOWAIT% are shares of one CPU; k, M and G are powers of 1000.",
+    "CPU% is a share of one CPU; k, M and G are powers of 1000.",
     "~ an estimate   > a lower bound   n/a not measured   MPKI misses/1000 instr.",
+)
+_WAITS_LEGEND = (
+    "RUNQ% waiting for a CPU   THROTTLED% the part of it that a CPU quota caused",
+    "BLOCKED% asleep   IOWAIT% the part of it on a disk   P50, P99 of single waits",
+    "Waits are added over a row's threads, so they can exceed 100%.",
 )
 
 
@@ -39,12 +44,13 @@ def screen_lines(view: View, width: int, height: int) -> list[Line]:
         lines = [_title(view, width), *findings_lines(view.findings, width, height - 2)]
     elif view.counts:
         sockets = _sockets(view.counts, max(2, height // 4))
-        room = max(1, (height - len(sockets)) // 2 - 1)
+        waits = _wait_pane(view, view.counts, width, height - len(sockets))
+        room = max(1, (height - len(sockets) - len(waits)) // 2 - 1)
         summary = _summary(view, view.counts, width, room)
         # Remarks come and go, and the table should not jump with them.
         view.summary_lines = min(room, max(view.summary_lines, len(summary)))
         lines = [_title(view, width), *sockets, *summary, *[Line()] * (view.summary_lines - len(summary) + 1)]
-        verdict = _verdict(view, view.counts)
+        verdict = [*waits, *_verdict(view, view.counts)]
         view.page_rows = max(1, height - len(lines) - len(verdict) - 2)
         first = view.cursor // view.page_rows * view.page_rows
         shown = view.rows[first : first + view.page_rows]
@@ -56,7 +62,8 @@ def screen_lines(view: View, width: int, height: int) -> list[Line]:
     return [*(lines + [[]] * height)[: height - 1], _footer(view)]
 
 
-def plain_frame(view: View, most_lines: int | None = None) -> str:
+def plain_frame(view: View, width: int | None = None, most_lines: int | None = None) -> str:
+    """Returns a frame as text. With waits and a terminal's `width`, it has only the columns that fit."""
     if not view.counts:
         return ""
     lines = [_title(view, 0), *_sockets(view.counts, None)]
@@ -64,9 +71,24 @@ def plain_frame(view: View, most_lines: int | None = None) -> str:
     for report in view.reports:
         if findings := list(report.findings([[row] for row in view.rows[:_MOST_FINDINGS]], view.counts, ())):
             lines += [*([(line, "")] for line in findings), []]
-    shown = view.rows if most_lines is None else view.rows[: max(1, most_lines - len(lines) - 2)]
-    lines += grid_lines(view, view.counts.seconds, shown, headings(view.columns), None)
+    below: list[Line] = []
+    if view.schema.has_waits:
+        from ebpmu.exporters.text.waits import longest_waits_lines
+
+        sentences = longest_waits_lines(([row] for row in view.rows), view.shown_by, width or _SENTENCE_WIDTH)
+        below = [[(line, "")] for line in ["", *sentences]] if sentences else []
+    shown = view.rows if most_lines is None else view.rows[: max(1, most_lines - len(lines + below) - 2)]
+    titles = fitting_headings(view, width) if width and view.schema.has_waits else headings(view.columns)
+    lines += [*grid_lines(view, view.counts.seconds, shown, titles, None), *below]
     return "".join("".join(formatting.printable(part) for part, _ in line).rstrip() + "\n" for line in lines)
+
+
+def _wait_pane(view: View, counts: Counts, width: int, height: int) -> list[Line]:
+    if not view.schema.has_waits:
+        return []
+    from ebpmu.ui.wait_pane import pane_height, pane_lines
+
+    return pane_lines(view, counts, width, pane_height(height))
 
 
 def _verdict(view: View, counts: Counts) -> list[Line]:
@@ -168,7 +190,7 @@ def _help(view: View) -> Iterator[Line]:
     yield [("Keys", "bold")]
     yield from ([(f"  {key:19}", "cyan"), (action, "")] for key, action in keys.HELP)
     yield []
-    yield from ([(line, "")] for line in _LEGEND)
+    yield from ([(line, "")] for line in _LEGEND + _WAITS_LEGEND * view.schema.has_waits)
     if view.counts:
         yield []
         yield from ([(line, "dim")] for line in formatting.event_note_lines(view.counts.schema.all_events))

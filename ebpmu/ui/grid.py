@@ -4,7 +4,20 @@ from collections.abc import Iterator
 from itertools import chain
 
 from ebpmu.exporters.text import formatting
-from ebpmu.results.columns import BY_ID, BY_NAME, Column, Quantity, row_name
+from ebpmu.results.columns import (
+    BLOCKED,
+    BY_ID,
+    BY_NAME,
+    IO_WAIT,
+    P50,
+    P99,
+    RUN_QUEUE,
+    THROTTLED,
+    WAIT_COLUMNS,
+    Column,
+    Quantity,
+    row_name,
+)
 from ebpmu.results.row import RowData
 from ebpmu.ui.state import View
 from ebpmu.ui.units import cell_text
@@ -15,7 +28,7 @@ Line = list[tuple[str, str]]
 LONGEST_TITLE = 24
 _LONGEST_ARGUMENTS = 200
 _ID_WIDTH = 7
-_LEAST_NUMBER_WIDTH = 5
+_LEAST_NUMBER_WIDTH, _LATENCY_WIDTH = 5, len("~990ms")
 _LEAST_NAME_WIDTH = 11
 # These serve where the full titles do not fit. The totals above the table spell the events out.
 _SHORT_TITLES = {
@@ -25,11 +38,20 @@ _SHORT_TITLES = {
     "LLC_REFERENCES": "LLCref",
     "LLC_MISSES": "LLCmiss",
     "LLC-MISS%": "MISS%",
+    "BLOCKED": "BLOCK",
+    "THROTTLED": "THROT",
+    "RUNQ-P50": "P50",
+    "RUNQ-P99": "P99",
 }
 
 
 def headings(columns: list[Column], short: bool = False) -> dict[Column, str]:
-    return {column: _heading(column, short).rjust(_LEAST_NUMBER_WIDTH) for column in columns}
+    return {
+        column: _heading(column, short).rjust(
+            _LATENCY_WIDTH if column.kind == Quantity.LATENCY else _LEAST_NUMBER_WIDTH
+        )
+        for column in columns
+    }
 
 
 def _heading(column: Column, short: bool) -> str:
@@ -54,11 +76,18 @@ def fitting_headings(view: View, width: int) -> dict[Column, str]:
         return full
     shown = list(view.columns)
     while not fits(headings(shown, short=True)):
-        uncounted = [
-            each for each in shown if each.event and not each.event.available and each is not view.sort
-        ]
-        shown.remove(uncounted[-1] if uncounted else shown[0 if shown[-1] is view.sort else -1])
+        spare = (each for each in _first_to_go(view) if each in shown and each is not view.sort)
+        shown.remove(next(spare, shown[0 if shown[-1] is view.sort else -1]))
     return headings(shown, short=True)
+
+
+def _first_to_go(view: View) -> Iterator[Column]:
+    """Yields the empty columns. The waits come last but were asked for, so most others go before them."""
+    yield from (each for each in reversed(view.columns) if each.event and not each.event.available)
+    if view.schema.has_waits:
+        yield from [] if view.schema.has_io_waits else [IO_WAIT]
+        others = [each for each in view.columns if each.kind != Quantity.TIME and each not in WAIT_COLUMNS]
+        yield from (*reversed(others[1:]), P50, *others[:1], IO_WAIT, THROTTLED, BLOCKED, P99, RUN_QUEUE)
 
 
 def grid_lines(

@@ -48,8 +48,8 @@ class LiveScreen:
         return [] if self._terminal.keyboard is None else [self._terminal.keyboard]
 
     @property
-    def height(self) -> int:
-        return self._terminal.size[1]
+    def size(self) -> tuple[int, int]:
+        return self._terminal.size
 
     def show(self, interval: Counts) -> None:
         self._view.add(interval)

@@ -41,7 +41,7 @@ class TraceStatus(NamedTuple):
 
 class View:
     def __init__(self, target: str, notes: tuple[str, ...], schema: Schema, sort: str | None) -> None:
-        self.target, self.notes, self.by = target, notes, schema.by
+        self.target, self.notes, self.schema, self.by = target, notes, schema, schema.by
         self.columns, self.reports = columns.columns_of(schema), metric_reports(schema.layout.metrics)
         self.topdown: TopdownReport | None = None
         if "topdown" in schema.layout.metrics:
@@ -62,7 +62,9 @@ class View:
         """A key sets it, and the screen, which owns the tracer, takes it."""
         self.findings = TraceStatus("")
         self.counts: Counts | None = None
+        self.all_rows: list[RowData] = []
         self.rows: list[RowData] = []
+        """These are the rows that are shown, in their order."""
         self.cursor = 0
         self.page_rows = 1
         self.summary_lines = 0
@@ -81,6 +83,10 @@ class View:
     @property
     def totalled(self) -> list[Column]:
         return [column for column in self.columns if column.kind in (Quantity.TIME, Quantity.COUNT)]
+
+    @property
+    def selected(self) -> RowData | None:
+        return self.rows[self.cursor] if self.rows else None
 
     @property
     def shown_by(self) -> Grouping:
@@ -116,7 +122,8 @@ class View:
             self.arrange()
 
     def arrange(self) -> None:
-        rows = self.counts.rows(str(self.shown_by)) if self.counts else []
+        self.all_rows = self.rows = []  # so that two frames' rows are never held at once
+        self.all_rows = rows = self.counts.rows(str(self.shown_by)) if self.counts else []
         if self.opened:
             rows = [row for row in rows if row.process == self.opened.process]
         if wanted := self.filter.strip().casefold():

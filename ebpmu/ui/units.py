@@ -1,6 +1,6 @@
 """Formats rates in few characters."""
 
-from ebpmu.exporters.text.formatting import NOT_AVAILABLE, inexact_mark
+from ebpmu.exporters.text.formatting import NOT_AVAILABLE, full_number, inexact_mark
 from ebpmu.results.columns import Column, Quantity
 from ebpmu.results.row import RowData
 
@@ -21,7 +21,11 @@ def short_number(value: float) -> str:
 
 def rate_text(per_second: float, kind: Quantity) -> str:
     """Formats a rate. Time is shown as a percentage of one CPU."""
-    return short_number(per_second) if kind == Quantity.COUNT else f"{per_second / 1e7:.1f}"
+    if kind == Quantity.COUNT:
+        return short_number(per_second)
+    # A pool of sleeping threads is blocked for many times 100%.
+    is_long = kind == Quantity.WAIT and per_second >= 999.95e7
+    return short_number(per_second / 1e7) if is_long else f"{per_second / 1e7:.1f}"
 
 
 def cell_text(column: Column, row: RowData, seconds: float) -> str:
@@ -31,6 +35,8 @@ def cell_text(column: Column, row: RowData, seconds: float) -> str:
     mark = "" if column.is_exact(row) else inexact_mark(column.kind)
     if column.kind == Quantity.RATIO:
         return mark + (f"{value:.2f}" if value < 100 else short_number(value))
+    if column.kind == Quantity.LATENCY:
+        return mark + full_number(value, column.kind).replace(" ", "")
     if column.kind == Quantity.SHARE:
         return f"{mark}{100 * value:.1f}"
     return mark + rate_text(value / seconds, column.kind)

@@ -7,6 +7,7 @@ from ebpmu.analysis.repeats import all_warnings
 from ebpmu.cli.options import (
     add_measuring_arguments,
     add_verbose_argument,
+    add_waits_argument,
     announce,
     command_of,
     counted_command,
@@ -38,12 +39,14 @@ EXAMPLES = """examples:
   ebpmu stat -p 812 --by thread -d 10       a server's threads for ten seconds
   ebpmu stat -e page-faults -I 1000 --json  the machine, one JSON line a second
   ebpmu stat -r 10 -- ./benchmark           the mean and spread of ten runs
+  ebpmu stat --waits -p 812 -d 10           why a server was not running, and who had its CPU
   ebpmu stat --topdown -- ./program         what holds a program back
   ebpmu stat --sockets -- ./program         with each socket's memory traffic and energy"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_measuring_arguments(parser)
+    add_waits_argument(parser)
     add_sockets_argument(parser)
     add_process_arguments(parser)
     add = parser.add_argument
@@ -83,7 +86,7 @@ def run(options: argparse.Namespace) -> int:
             with ExitStack() as run_resources:
                 current = Run(options, redirections, run_resources)
                 collector = run_resources.enter_context(
-                    open_collector(options, by, not (options.json or options.csv))
+                    open_collector(options, by, not (options.json or options.csv), waits=options.waits)
                 )
                 if has_processes and not options.csv:
                     from ebpmu.features.processes.finder import find_process_facts

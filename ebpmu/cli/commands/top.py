@@ -9,6 +9,7 @@ from itertools import islice
 
 from ebpmu.cli.options import (
     add_measuring_arguments,
+    add_waits_argument,
     command_of,
     describe_target,
     duration,
@@ -32,7 +33,7 @@ from ebpmu.ui.state import View
 EXAMPLES = """examples:
   ebpmu top                         the whole machine
   ebpmu top --event LLC_MISSES      who misses the last-level cache
-  ebpmu top -H -p 812 --waits       a server's threads, and how long they wait
+  ebpmu top -H -p 812 --waits       a server's threads, and whom they wait for
   ebpmu top --topdown=2             what holds each process back
   ebpmu top --sockets               with each socket's memory bandwidth and power
   ebpmu top --by cgroup --json      one JSON line a second, until stopped"""
@@ -40,6 +41,7 @@ EXAMPLES = """examples:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_measuring_arguments(parser)
+    add_waits_argument(parser)
     add_sockets_argument(parser)
     add = parser.add_argument
     help_ = "between frames (default: 1)"
@@ -48,7 +50,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-H", "--threads", action="store_true", help="the same as --by thread")
     add("-b", "--batch", action="store_true", help="print plain frames until stopped")
     add("--json", action="store_true", help="print one JSON object a frame until stopped")
-    add("--waits", action="store_true", help="add the time spent waiting for a CPU and for disks")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -82,7 +83,7 @@ def run(options: argparse.Namespace) -> int:
                 for interval in islice(current.intervals(collector, options.interval, None, screen), frames):
                     screen.show(interval)
             if not (screen.closed_by_user or signals.stops):
-                output.write(plain_frame(view, screen.height))
+                output.write(plain_frame(view, *screen.size))
         else:
             if options.json:
                 for line in (*view.notes, *unavailable_lines(collector.schema.all_events)):
@@ -95,7 +96,7 @@ def run(options: argparse.Namespace) -> int:
                     output.write(json_line(interval_document(interval, rows)))
                 else:
                     view.add(interval)
-                    output.write(("\n" if index else "") + plain_frame(view))
+                    output.write(("\n" if index else "") + plain_frame(view, output.width))
     return current.status
 
 

@@ -45,7 +45,17 @@ def inexact_mark(kind: Quantity) -> str:
     return ">" if kind == Quantity.WAIT else "~"
 
 
+def duration_text(ns: float) -> str:
+    """Formats a time of any size with at most three digits, unless it is very long."""
+    for unit, size in (("ns", 1), ("µs", 1e3), ("ms", 1e6)):
+        if ns / size < 999.5:
+            return f"{ns / size:.3g} {unit}"
+    return f"{ns / 1e9:.3g} s" if ns < 999.5e9 else f"{ns / 1e9:,.0f} s"
+
+
 def full_number(value: float, kind: Quantity) -> str:
+    if kind == Quantity.LATENCY:
+        return duration_text(float(f"{value:.2g}"))  # a histogram tells no more
     if kind in (Quantity.TIME, Quantity.WAIT):
         return f"{value / 1e6:,.2f} ms"
     if kind == Quantity.SHARE:

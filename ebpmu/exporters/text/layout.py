@@ -31,6 +31,18 @@ def fit(text: str, room: int) -> str:
     return text[:head] + ELLIPSIS + text[len(text) - (room - 1 - head) :]
 
 
+def fit_path(path: str, room: int) -> str:
+    """Shortens a cgroup's path or a container's name, whose end tells it from the others."""
+    path, room = printable(path), max(room, _LEAST_NAME)
+    if len(path) <= room:
+        return path
+    if len(last := path.rpartition("/")[2]) + len(ELLIPSIS) >= room:
+        # A long last part ends in an id, of which the start is what other tools show.
+        start = f"{ELLIPSIS}/" if "/" in path else ""
+        return start + last[: room - len(start) - 1] + ELLIPSIS
+    return ELLIPSIS + path[1 - room :]
+
+
 def fit_module(name: str, room: int) -> str:
     return fit(name if len(name) <= room else _LIBRARY_VERSION.sub(ELLIPSIS, name), room)
 

@@ -5,16 +5,28 @@ from dataclasses import replace
 from functools import partial
 
 from ebpmu.analysis.repeats import Spread, matched_rows, spread_of
+from ebpmu.analysis.wait_totals import summed_waits, total_with_waits
 from ebpmu.exporters.metric_report import reports_of
 from ebpmu.exporters.text import formatting
 from ebpmu.exporters.text.namesakes import described_names
 from ebpmu.model.counts import Positions, Usage, sum_usage
-from ebpmu.results.columns import BY_ID, BY_NAME, Column, columns_of, row_name, sort_column, sorted_rows
+from ebpmu.results.columns import (
+    BY_ID,
+    BY_NAME,
+    IO_WAIT,
+    P50,
+    RUN_QUEUE,
+    Column,
+    columns_of,
+    row_name,
+    sort_column,
+    sorted_rows,
+)
 from ebpmu.results.counts import Counts
 from ebpmu.results.row import RowData
 from ebpmu.results.scaling import coverage_at, was_missed
 
-_NAME_ROOM, _PIPED_NAME_ROOM = 15, 80
+_NAME_ROOM, _PIPED_NAME_ROOM, _PIPED_TEXT_WIDTH = 15, 80, 100
 
 
 def stat_table(
@@ -26,9 +38,17 @@ def stat_table(
 ) -> str:
     """Returns the result of `command`. Several runs give means, each with its deviation in percent."""
     ids = len(formatting.id_titles(runs[0].schema.by))
-    named = list(_named_rows(runs, sort_column(columns_of(runs[0].schema), sort), most_rows))
+    matched = matched_rows(runs)
+    named = list(_named_rows(runs, matched, sort, most_rows))
     names_in = partial(described_names, runs[0], [rows[0] for _, rows in named], [name for name, _ in named])
-    body = list(_blocks(_cells_of(runs, named), ids, width, names_in))
+    columns = _columns(runs[0])
+    breaks = [at for at, column in enumerate(columns, ids) if column in (RUN_QUEUE, P50)]
+    body = list(_blocks(_cells_of(runs, named), ids, width, names_in, breaks))
+    if runs[0].schema.has_waits:
+        from ebpmu.exporters.text.waits import longest_waits_lines
+
+        if lines := longest_waits_lines(matched, runs[0].schema.by, width or _PIPED_TEXT_WIDTH):
+            body += [*lines, ""]
     for report in reports_of(runs[0]):
         if findings := list(report.findings(shown_rows(runs, sort, most_rows), runs[0], command)):
             body = [*map(formatting.printable, findings), "", *body]
@@ -39,18 +59,23 @@ def stat_table(
 
 def shown_rows(runs: list[Counts], sort: str | None, most_rows: int) -> Iterator[list[RowData]]:
     """Yields the table's rows that are no sums, each with its counterpart in every run."""
-    for _, rows in _named_rows(runs, sort_column(columns_of(runs[0].schema), sort), most_rows):
+    for _, rows in _named_rows(runs, matched_rows(runs), sort, most_rows):
         if rows[0].key is not None:
             yield rows
 
 
 def table_cells(runs: list[Counts], sort: str | None, most_rows: int) -> list[list[str]]:
     """Returns the table's lines. The titles come first, and in each line the name comes last."""
-    return _cells_of(runs, list(_named_rows(runs, sort_column(columns_of(runs[0].schema), sort), most_rows)))
+    return _cells_of(runs, list(_named_rows(runs, matched_rows(runs), sort, most_rows)))
+
+
+def _columns(counts: Counts) -> list[Column]:
+    """Leaves out I/O delay where the kernel keeps none, as most do, so that the waits fit 80 columns."""
+    return [each for each in columns_of(counts.schema) if each is not IO_WAIT or counts.schema.has_io_waits]
 
 
 def _cells_of(runs: list[Counts], named: list[tuple[str, list[RowData]]]) -> list[list[str]]:
-    columns, by = columns_of(runs[0].schema), runs[0].schema.by
+    columns, by = _columns(runs[0]), runs[0].schema.by
     id_titles = formatting.id_titles(by)
     titles = (formatting.printable(column.title) for column in columns)
     lines = [[*id_titles, *titles, formatting.name_title(by)]]
@@ -61,11 +86,16 @@ def _cells_of(runs: list[Counts], named: list[tuple[str, list[RowData]]]) -> lis
 
 
 def _blocks(
-    lines: list[list[str]], ids: int, width: int | None, names_in: Callable[[int], list[str]] | None = None
+    lines: list[list[str]],
+    ids: int,
+    width: int | None,
+    names_in: Callable[[int], list[str]] | None = None,
+    breaks: Sequence[int] = (),
 ) -> Iterator[str]:
     """Yields a table's lines. One too wide for the terminal goes on below, with the same ids and names.
 
     `names_in` gives longer names for the lines below the titles, which fit the room that the numbers leave.
+    The columns from one of the `breaks` on begin a new block, unless they all fit the one before.
     """
     *widths, name_width = (max(map(len, cells)) for cells in zip(*lines, strict=True))
 
@@ -74,7 +104,8 @@ def _blocks(
 
     blocks: list[list[int]] = []
     for column in range(ids, len(widths)):
-        if not blocks or (width and taken([*blocks[-1], column]) + min(name_width, _NAME_ROOM) > width):
+        coming = range(column, len(widths) if column in breaks else column + 1)
+        if not blocks or (width and taken([*blocks[-1], *coming]) + min(name_width, _NAME_ROOM) > width):
             blocks.append(list(range(ids)))
         blocks[-1].append(column)
     for block in blocks:
@@ -86,8 +117,11 @@ def _blocks(
         yield ""
 
 
-def _named_rows(runs: list[Counts], sort: Column, most_rows: int) -> Iterator[tuple[str, list[RowData]]]:
-    matched = {id(rows[0]): rows for rows in matched_rows(runs)}
+def _named_rows(
+    runs: list[Counts], everyone: list[list[RowData]], sort_by: str | None, most_rows: int
+) -> Iterator[tuple[str, list[RowData]]]:
+    sort = sort_column(columns_of(runs[0].schema), sort_by)
+    matched = {id(rows[0]): rows for rows in everyone}
     firsts = [rows[0] for rows in matched.values()]
     if runs[1:] and sort not in (BY_ID, BY_NAME):
         value = sort.value
@@ -101,14 +135,17 @@ def _named_rows(runs: list[Counts], sort: Column, most_rows: int) -> Iterator[tu
     if rest := ranked[cut:]:
         layout, empty = runs[0].schema.layout, runs[0].schema.empty
         by_run = zip(*rest, strict=True)
-        sums = [RowData(layout, sum_usage(empty, (row.usage for row in run))) for run in by_run]
+        sums = [
+            RowData(layout, sum_usage(empty, (row.usage for row in run)), waits=summed_waits(run))
+            for run in by_run
+        ]
         yield f"[{len(rest):,} more; --rows 0 shows all]", sums
     for row in firsts:
         if row.overflow:
             yield row_name(row), [replace(each, key=None) for each in matched[id(row)]]
     if idle := [run.idle for run in runs if run.idle]:
         yield "[idle]", idle
-    yield "[total]", [run.total for run in runs]
+    yield "[total]", [total_with_waits(run, (rows[at] for rows in everyone)) for at, run in enumerate(runs)]
 
 
 def _cell(column: Column, rows: list[RowData]) -> str:
@@ -137,6 +174,8 @@ def footer_lines(runs: list[Counts]) -> Iterator[str]:
         least = min(usages, key=lambda usage: coverage_at(usage, positions) or 0.0)
         if 0 < (coverage_at(least, positions) or 0.0) < 1:
             yield f"~ {event.name} {_how_incomplete(least, positions)}"
+    if runs[0].schema.has_waits:
+        yield "waits are added over a row's threads; ~ marks an estimate, and > a lower bound"
     for report in reports_of(runs[0]):
         yield from report.footnotes(runs, is_live=False)
 
