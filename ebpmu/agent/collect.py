@@ -15,9 +15,17 @@ from ebpmu.perf.probing import resolve_events
 
 
 def export_plan(
-    names: list[str] | None, groups: Sequence[Grouping], options: CountingOptions, sockets: bool = False
+    names: list[str] | None,
+    groups: Sequence[Grouping],
+    options: CountingOptions,
+    sockets: bool = False,
+    target: Target | None = None,
+    is_recorded: bool = False,
 ) -> Plan:
-    """Returns the cheapest plan for all the groups. `sockets` adds this machine's bandwidth and energy."""
+    """Returns the cheapest plan for all the groups. `sockets` adds this machine's bandwidth and energy.
+
+    A history can be shown by any group, so its plan keeps every thread apart.
+    """
     added: list[str] = []
     if sockets:
         from ebpmu.features.sockets.events import names_to_add
@@ -36,7 +44,9 @@ def export_plan(
     options = options._replace(
         by=str(by), regroup=len(task_keys) > 1, names_tasks=not task_keys <= {"cgroup"}
     )
-    return make_plan(names, Target(), options, resolve)
+    if is_recorded:
+        options = options._replace(by=str(by._replace(task_key="process")), regroup=True, names_tasks=True)
+    return make_plan(names, target or Target(), options, resolve)
 
 
 def distinct_groups(groups: Sequence[Grouping]) -> list[Grouping]:

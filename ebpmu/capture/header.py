@@ -5,7 +5,7 @@ import stat
 import struct
 from contextlib import suppress
 
-from ebpmu.capture.schema import APPLICATION_ID
+from ebpmu.capture.schema import APPLICATION_ID, RECORDING_VERSION
 from ebpmu.errors import UsageError
 
 SQLITE_MAGIC = b"SQLite format 3\0"
@@ -28,4 +28,11 @@ def is_ours(head: bytes) -> bool:
 def is_capture(path: str) -> bool:
     with suppress(OSError, UsageError):
         return is_ours(read_header(path))
+    return False
+
+
+def is_recording(path: str) -> bool:
+    """Tells whether it is a capture that `export --record` has made, also of a later release."""
+    with suppress(OSError, UsageError):
+        return is_ours(head := read_header(path)) and HEADER.unpack(head)[2] >= RECORDING_VERSION
     return False

@@ -3,13 +3,16 @@
 import math
 import os
 import sqlite3
-import zlib
 from collections import defaultdict
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
-from ebpmu.capture.header import HEADER, SQLITE_MAGIC, is_capture, is_ours, read_header
+from ebpmu.capture.damage import decoding
+from ebpmu.capture.header import HEADER, SQLITE_MAGIC, is_capture, is_ours, is_recording, read_header
 from ebpmu.capture.records import PartReader
 from ebpmu.capture.schema import FORMAT_VERSION, SUFFIX, Record
 from ebpmu.errors import UsageError
@@ -17,14 +20,16 @@ from ebpmu.model.grouping import Grouping
 from ebpmu.results.profile import Profile
 from ebpmu.results.profile_sum import ProfileSum
 
+if TYPE_CHECKING:
+    from ebpmu.capture.intervals.recording import Recording
+    from ebpmu.capture.intervals.rows import Head
+
 _PERF_DATA = b"PERFILE2"
 _TABLES_OF_PARTS = """
     SELECT tables.name, printf('"%w"', tables.name)
     FROM sqlite_master AS tables, pragma_table_info(tables.name) AS columns
     WHERE tables.type = 'table' AND columns.cid = 0 AND columns.name = 'part'
 """
-# Damaged rows raise these while they are decoded.
-_DECODING_ERRORS = (zlib.error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 def newest_capture() -> str:
@@ -58,22 +63,43 @@ def _require_whole_capture(path: str) -> None:
         )
     # Beside a journal the header may be ahead of the file, and SQLite will take both back.
     size = os.path.getsize(path)
-    if size < page_bytes * pages and not os.path.exists(f"{path}-journal"):
+    is_changing = os.path.exists(f"{path}-journal") or read_header(path) != head
+    if size < page_bytes * pages and not is_changing:
         raise UsageError(f"{path!r} is truncated: {size:,} of {page_bytes * pages:,} bytes; copy it again")
 
 
-def _load(path: str) -> Profile:
+class _Tables(NamedTuple):
+    run: list[Record]
+    parts: dict[int, dict[str, list[Record]]]
+    last_part: list[Record] | None
+    intervals: list[Record]
+
+
+def _connect(path: str) -> sqlite3.Connection:
     # Not read-only, so that SQLite can undo the transaction of a run that was killed within one.
-    with closing(sqlite3.connect(f"{Path(path).absolute().as_uri()}?mode=rw", uri=True)) as database:
+    return sqlite3.connect(f"{Path(path).absolute().as_uri()}?mode=rw", uri=True)
+
+
+def _fetch(path: str) -> _Tables:
+    """Decodes nothing, so that a run which is writing the capture has to wait only for a moment."""
+    with closing(_connect(path)) as database:
         database.execute("BEGIN")
-        reader = PartReader(database.execute("SELECT * FROM run").fetchall())
+        names = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+        run = database.execute("SELECT * FROM run").fetchall()
         parts = defaultdict[int, dict[str, list[Record]]](lambda: defaultdict(list))
         # An older release only lacks tables. Those of a newer one are read too, for the checksum.
         for table, quoted in database.execute(_TABLES_OF_PARTS).fetchall():
             for record in database.execute(f"SELECT * FROM {quoted} ORDER BY rowid"):
                 parts[record[0]][table].append(record[1:])
-        is_last_known = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'last_part'").fetchone()
-        last = database.execute("SELECT max(number) FROM last_part").fetchone()[0] if is_last_known else None
+        last = (
+            database.execute("SELECT max(number) FROM last_part").fetchall() if "last_part" in names else None
+        )
+        intervals = database.execute("SELECT * FROM intervals ORDER BY rowid") if "intervals" in names else ()
+        return _Tables(run, parts, last, list(intervals))
+
+
+def _sum_of_parts(tables: _Tables) -> Profile:
+    reader, parts = PartReader(tables.run), tables.parts
     if not parts:
         raise ValueError("its parts are missing")
     numbers = sorted(parts)
@@ -83,7 +109,7 @@ def _load(path: str) -> Profile:
         raise ValueError("its first part is missing")
     if numbers[-1] - numbers[0] >= len(numbers):
         raise ValueError("a part in its middle is missing")
-    if is_last_known and last != numbers[-1]:
+    if tables.last_part not in (None, [(numbers[-1],)]):
         raise ValueError("its last part is missing")
     if not rest:
         return first
@@ -93,20 +119,56 @@ def _load(path: str) -> Profile:
     return total.whole()
 
 
-def read_capture(path: str, by: str | None = None) -> Profile:
+@contextmanager
+def _opening(path: str) -> Iterator[None]:
     try:
         _require_whole_capture(path)
     except OSError as error:
         hint = "; a capture is readable by its owner only" if isinstance(error, PermissionError) else ""
         raise UsageError(f"cannot read {path!r}: {error.strerror}{hint}") from None
     try:
-        profile = _load(path)
+        with decoding(path):
+            yield
     except sqlite3.OperationalError as error:
         with suppress(OSError):
             _require_content(path)  # SQLite may just have undone the only transaction
         raise UsageError(f"cannot read {path!r}: {error}") from None
-    except (sqlite3.DatabaseError, UsageError, *_DECODING_ERRORS) as error:
-        raise UsageError(f"{path!r} is damaged: {error}") from None
+
+
+def read_recording(path: str) -> "Recording":
+    """Opens a capture of `export --record`. Its intervals and its samples are unpacked on demand."""
+    from ebpmu.capture.intervals.recording import Recording, RecordingFacts
+
+    with _opening(path):
+        tables = _fetch(path)
+        reader = PartReader(tables.run)
+        for records in list(tables.parts.values())[:1] or [defaultdict(list)]:
+            reader.require_checksum(records)  # it covers the facts of the run too
+        own = reader.facts["recording"]
+        facts = RecordingFacts(own["run"], own["interval_seconds"])
+        return Recording(path, facts, reader.schema, partial(_sum_of_parts, tables), tables.intervals)
+
+
+def read_heads(path: str) -> "list[Head]":
+    """Returns the times and totals of a recorded capture's intervals. It is quick, and checks no checksum."""
+    from ebpmu.capture.intervals.rows import Head
+
+    with _opening(path), closing(_connect(path)) as database:
+        rows = database.execute(
+            "SELECT number, time, seconds, totals FROM intervals ORDER BY rowid"
+        ).fetchall()
+        return [Head.of(*row) for row in rows]
+
+
+def read_capture(path: str, by: str | None = None) -> Profile:
+    if is_recording(path):
+        return with_rows_by(read_recording(path).profile(), by)
+    with _opening(path):
+        profile = _sum_of_parts(_fetch(path))
+    return with_rows_by(profile, by)
+
+
+def with_rows_by(profile: Profile, by: str | None) -> Profile:
     if by is None:
         return profile
     schema, grouping = profile.counts.schema, Grouping.parse(by)

@@ -171,10 +171,10 @@ class PartReader:
 
     def __init__(self, run: Sequence[Record]) -> None:
         self._run = run
-        self._facts = facts = {key: json.loads(value) for key, value in run}
+        self.facts = facts = {key: json.loads(value) for key, value in run}
         self._command = tuple(facts["command"] if "command" in facts else _command_in(facts["target"]))
         self._selection = Selection.from_fields(facts["filter"]) if "filter" in facts else None
-        self._schema = Schema(
+        self.schema = Schema(
             Layout(map(_event_column, facts["events"])),
             (0,) * facts["usage_fields"],
             whole_machine=facts["whole_machine"],
@@ -182,9 +182,12 @@ class PartReader:
             why_no_cgroups=facts["why_no_cgroups"],
         )
 
-    def part(self, records: Mapping[str, Sequence[Record]]) -> Profile:
+    def require_checksum(self, records: Mapping[str, Sequence[Record]]) -> None:
         if records["checksums"] != [(checksum(self._run, records),)]:
             raise ValueError("its checksum is wrong")
+
+    def part(self, records: Mapping[str, Sequence[Record]]) -> Profile:
+        self.require_checksum(records)
         ((time, seconds, lost, notes, is_complete, samples),) = records["parts"]
         facts = facts_from(records.get("process_facts", ()))
         processes = {
@@ -197,7 +200,7 @@ class PartReader:
         }
         threads = list(map(_thread_usage, records["threads"]))
         counts = Counts(
-            datetime.fromisoformat(time), seconds, json.loads(lost), self._schema, threads, processes, cpus
+            datetime.fromisoformat(time), seconds, json.loads(lost), self.schema, threads, processes, cpus
         )
         counts = replace(counts, missed_switch_ns=sum(each for (each,) in records.get("missed_switches", ())))
         steps_of = None
@@ -206,18 +209,18 @@ class PartReader:
         frames, bins = unpack(samples, steps_of)
         sampling = [
             Sampling(each["event"], each["reason"], each["rate"], each["precision"])
-            for each in self._facts["sampling"]
+            for each in self.facts["sampling"]
         ]
         return Profile(
-            target=self._facts["target"],
-            machine=self._facts["machine"],
+            target=self.facts["target"],
+            machine=self.facts["machine"],
             counts=counts,
             timeline=[
                 Tick(end, length, cpu_ns, json.loads(totals))
                 for end, length, cpu_ns, totals in records["timeline"]
             ],
             sampling=sampling,
-            has_stacks=self._facts["has_stacks"],
+            has_stacks=self.facts["has_stacks"],
             frames=frames,
             bins=with_inferred_reasons(bins, frames, sampling),
             notes=[*json.loads(notes), *map(_UNKNOWN_SECTION.format, sorted(records.keys() - _KNOWN_TABLES))],

@@ -5,7 +5,9 @@ from typing import Any
 Record = tuple[Any, ...]
 
 APPLICATION_ID = int.from_bytes(b"ePMU")
-FORMAT_VERSION = 3
+TRACE_VERSION, RECORDING_VERSION = 3, 4
+"""A trace keeps the older version, so that older releases can open it."""
+FORMAT_VERSION = RECORDING_VERSION
 SUFFIX = ".ebpmu"
 
 # A feature with a section has further tables, in its storage.py.

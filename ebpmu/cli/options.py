@@ -18,12 +18,12 @@ from ebpmu.results.counts import Counts
 EVENT_SYNTAX = "in perf's syntax; repeatable or comma-separated"
 SHORTEST_INTERVAL_SECONDS = 0.01
 LONGEST_SECONDS = 366 * 86400
-_UNIT_SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+_UNIT_SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
 
 
 def duration(default_unit: str) -> Callable[[str], float]:
     def seconds(text: str) -> float:
-        parts = re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+)\s*(ms|s|m|h|)", text.strip().lower())
+        parts = re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+)\s*(ms|s|m|h|d|)", text.strip().lower())
         if not parts:
             raise argparse.ArgumentTypeError(
                 f"{text!r} is not a time; write it as 2, 0.5 ({default_unit}), 100ms or 5m"

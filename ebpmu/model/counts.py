@@ -229,6 +229,11 @@ class Task(NamedTuple):
     bystander: Process | None = None
     """It describes the task's process if that is no target, and so has no row."""
 
+    @property
+    def key(self) -> tuple[int, str, str | None, TopologyScope]:
+        """It is the key of the task's `ThreadUsage`."""
+        return self.thread, self.comm, self.cgroup, self.place
+
 
 Delays = dict[tuple[Task, Task], int]
 """It has the nanoseconds for which the first task waited while the second held the CPU."""

@@ -135,7 +135,8 @@ class MetricStore:
                 seconds, lives = self._limits.expiry_seconds, partial(self._lives, table.shape.name)
                 if table.shape.task_labels and table.expire(now, seconds, lives) and waits:
                     waits.expire(now, seconds)
-            self._idle.add([Increment((), idle)], now)
+            if counts.schema.whole_machine:  # or else it has all the tasks that are no target too
+                self._idle.add([Increment((), idle)], now)
             if self._sockets:
                 self._sockets.add(counts, now)
             if None in self._zeros:

@@ -1,0 +1,1 @@
+"""Reads a history: the folder of captures that `export --record` keeps."""
