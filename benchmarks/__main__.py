@@ -9,6 +9,7 @@ from benchmarks import (
     export,
     forks,
     frames,
+    history,
     neighbours,
     reports,
     start,
@@ -41,6 +42,8 @@ _PARTS: dict[str, Callable[..., Iterator[Figure | Fact]]] = {
     "stream": streams.figures,
     "watch": watching.figures,
     "export": export.figures,
+    "history": history.figures,
+    "history-soak": history.soak_figures,
     "neighbours": neighbours.figures,
 }
 

@@ -28,14 +28,14 @@ class Node:
         self.folder = Path(resources.enter_context(tempfile.TemporaryDirectory()))
         self.logs = self.folder / "containers"
         self.logs.mkdir()
-        self._root = _cgroup(Path(folder_of("/"), f"ebpmu-bench-{os.getpid()}"), resources)
+        self.root = _cgroup(Path(folder_of("/"), f"ebpmu-bench-{os.getpid()}"), resources)
 
     def containers(self, count: int, resources: ExitStack) -> list[Path]:
         """Their cgroups, two to a pod, each with its log link."""
         folders = []
         for _ in range(count // 2):
             uid = str(uuid.uuid4())
-            pod = _cgroup(self._root / f"kubepods-burstable-pod{uid.replace('-', '_')}.slice", resources)
+            pod = _cgroup(self.root / f"kubepods-burstable-pod{uid.replace('-', '_')}.slice", resources)
             for name in ("application", "sidecar"):
                 id_ = secrets.token_hex(32)
                 folders.append(_cgroup(pod / f"cri-containerd-{id_}.scope", resources))

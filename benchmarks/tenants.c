@@ -1,16 +1,20 @@
 /*
- * Both modes read cgroup folders from standard input, one a line, up to an empty line.
+ * All modes read cgroup folders from standard input, one a line, up to an empty line.
  *
  * live THREADS ACTIVE EVERY   a process of THREADS threads in each; in every EVERY-th, ACTIVE of them wake ten
  *                             times a second. Prints "ready", and ends when standard input does
+ * busy PROCESSES FORKS        so many in each, that work for 0.1 ms about once a second; in each of the first FORKS
+ *                             folders one also runs /bin/true then. It begins and ends as `live` does
  * brief PROCESSES             so many in each, one after the other, that exit at once
  */
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 static int alive[2], started[2];
@@ -51,6 +55,39 @@ static void live(long threads, long active)
 	check(write(started[1], "", 1) == 1 && !read(alive[0], &byte, 1), "pipe");
 }
 
+static long now_us(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+static void keep_busy(long processes, int forks)
+{
+	struct pollfd end = {alive[0], POLLIN};
+	int is_first = 1;
+
+	close(alive[1]);
+	while (is_first && --processes)
+		is_first = fork() != 0;
+	check(!is_first || write(started[1], "", 1) == 1, "pipe");
+	srandom(getpid());
+	while (!poll(&end, 1, 500 + random() % 1000)) {
+		for (long until = now_us() + 100; now_us() < until;)
+			;
+		if (is_first && forks) {
+			pid_t child = fork();
+
+			if (!child)
+				_exit(execl("/bin/true", "true", NULL));
+			check(waitpid(child, NULL, 0) == child, "fork");
+		}
+	}
+	while (wait(NULL) > 0)
+		;
+}
+
 static void come_and_go(long processes)
 {
 	for (long i = 1; i < processes; i++) {
@@ -64,7 +101,8 @@ static void come_and_go(long processes)
 
 int main(int count, char **arguments)
 {
-	int lives = count == 5 && !strcmp(arguments[1], "live");
+	int is_busy = count == 4 && !strcmp(arguments[1], "busy");
+	int lives = is_busy || (count == 5 && !strcmp(arguments[1], "live"));
 	char folder[4096], byte;
 
 	if (!lives && (count != 3 || strcmp(arguments[1], "brief")))
@@ -77,7 +115,9 @@ int main(int count, char **arguments)
 		check(child >= 0, "fork");
 		if (!child) {
 			join(folder);
-			if (lives)
+			if (is_busy)
+				keep_busy(atol(arguments[2]), number < atol(arguments[3]));
+			else if (lives)
 				live(atol(arguments[2]), number % atol(arguments[4]) ? 0 : atol(arguments[3]));
 			else
 				come_and_go(atol(arguments[2]));

@@ -78,13 +78,14 @@ class Exporter:
 
 
 @contextmanager
-def running_exporter(*arguments, prefix=()):
+def running_exporter(*arguments, prefix=(), may_tell=False):
     command = [*prefix, EBPMU, "export", "--listen", "127.0.0.1:0", "-i", "0.1", *map(str, arguments)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0) as process:
         try:
-            yield Exporter(process)
+            yield (exporter := Exporter(process))
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGTERM)  # a prefix may have forked
             rest = process.communicate(timeout=PATIENCE_SECONDS)[1]
-    assert (process.returncode, rest) == (0, "")
+    exporter.messages += rest
+    assert (process.returncode, "" if may_tell else rest) == (0, "")

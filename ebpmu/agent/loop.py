@@ -18,6 +18,8 @@ _TIDYING_SECONDS = 15
 def drain_until_stopped(
     loop: DrainLoop, measurement: Measurement, store: MetricStore | None, recorder: "Recorder | None"
 ) -> None:
+    if store and recorder:
+        store.history = lambda: recorder.progress._asdict()
     gc.freeze()  # no collection has to go through the imported modules again
     tidied = time.monotonic()
     for _ in loop:

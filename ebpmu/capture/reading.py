@@ -145,7 +145,7 @@ def read_recording(path: str) -> "Recording":
         for records in list(tables.parts.values())[:1] or [defaultdict(list)]:
             reader.require_checksum(records)  # it covers the facts of the run too
         own = reader.facts["recording"]
-        facts = RecordingFacts(own["run"], own["interval_seconds"])
+        facts = RecordingFacts(own["run"], own["interval_seconds"], own["first_interval"])
         return Recording(path, facts, reader.schema, partial(_sum_of_parts, tables), tables.intervals)
 
 

@@ -19,9 +19,12 @@ class CaptureFile:
 
     def __init__(self, folder: HistoryFolder, start: datetime, facts: RecordingFacts) -> None:
         self._folder, self._start = folder, start
-        self._facts = [
-            ("recording", json.dumps({"run": facts.run, "interval_seconds": facts.interval_seconds}))
-        ]
+        own = {
+            "run": facts.run,
+            "interval_seconds": facts.interval_seconds,
+            "first_interval": facts.first_interval,
+        }
+        self._facts = [("recording", json.dumps(own))]
         # With less, a power cut could also take back the transaction before the one that it interrupts.
         self._database = CaptureDatabase(synchronous="EXTRA")
         self._published: tuple[str, os.stat_result] | None = None

@@ -61,7 +61,9 @@ class Recorder:
         if self._open and (self._open.file.is_abandoned or self._has_clock_stepped(self._open, counts)):
             self._close_capture()
         is_first = self._open is None
-        capture = self._open = self._open or _OpenCapture(self._folder, counts, self._facts)
+        capture = self._open = self._open or _OpenCapture(
+            self._folder, counts, self._facts._replace(first_interval=self._number)
+        )
         part = self._with_sampled_threads(part) if part.sampling else part
         interval = capture.packer.pack(self._number, part.counts)
         self._number += 1

@@ -25,6 +25,7 @@ class RecordingFacts(NamedTuple):
     run: str
     """It is the same in the captures of one run of the exporter, which alone share their serial numbers."""
     interval_seconds: float
+    first_interval: int = 0
 
 
 class Recording:
@@ -43,6 +44,8 @@ class Recording:
             raise ValueError("the checksum of an interval is wrong")
         self.path, self.facts, self._samples, self._rows = path, facts, cache(samples), rows
         self.heads = [Head.of(*row[:4]) for row in rows]
+        if self.heads[0].number != facts.first_interval:
+            raise ValueError("its first interval is missing")
         if [head.number - self.heads[0].number for head in self.heads] != list(range(len(rows))):
             raise ValueError("an interval in its middle is missing")
         self.schema = replace(schema, has_waits=True)

@@ -27,6 +27,13 @@ _OWN_METRICS = {
     "series_limit": ("gauge", "The series of a group beyond which new rows go to its remainder."),
     "drains": ("counter", "How often the counts were read from the kernel, which is called a drain."),
     "drain_seconds": ("counter", "CPU time spent on reading the counts from the kernel."),
+    "history_saved_intervals": ("counter", "Intervals that --record has saved."),
+    "history_waiting_intervals": ("gauge", "Intervals that wait in memory, since the disk is slow or full."),
+    "history_dropped_intervals": (
+        "counter",
+        "Intervals that could not be saved, and are a gap in the history.",
+    ),
+    "history_bytes": ("gauge", "The size of the history's captures."),
 }
 
 _Samples = Iterable[tuple[Iterable[str], float]]
@@ -104,6 +111,8 @@ class SnapshotCollector(Collector):
         yield _own("series_limit", ["group"], ((name, group.series_limit or 0) for name, group in limited))
         yield _own("drains", (), [((), snapshot.drains)])
         yield _own("drain_seconds", (), [((), snapshot.drain_seconds)])
+        for name, value in snapshot.history.items():
+            yield _own(f"history_{name}", (), [((), value)])
 
 
 def _series_in(group: GroupSnapshot) -> int:

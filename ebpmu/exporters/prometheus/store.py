@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -57,6 +57,7 @@ class Snapshot(NamedTuple):
     drains: int
     drain_seconds: float
     sockets: list[SocketSeries]
+    history: Mapping[str, int]
 
 
 class MetricStore:
@@ -110,6 +111,8 @@ class MetricStore:
         self._lost: Counter[str] = Counter()
         self._missed_switch_ns = 0
         self._drains, self._drain_seconds = 0, 0.0
+        self.history: Callable[[], Mapping[str, int]] = dict
+        """It gives the progress of the recorder, if there is one."""
         self.add(first)
 
     def _lives(self, task_key: str, source: str | int) -> bool:
@@ -168,7 +171,16 @@ class MetricStore:
                 groups.append(GroupSnapshot(table.shape, rows, limit, waits))
             sockets, lost = self._sockets.snapshot(now) if self._sockets else [], self._lost.copy()
             cost = self._drains, self._drain_seconds
-            return Snapshot(self._events, groups, self._latest, lost, self._missed_switch_ns, *cost, sockets)
+            return Snapshot(
+                self._events,
+                groups,
+                self._latest,
+                lost,
+                self._missed_switch_ns,
+                *cost,
+                sockets,
+                self.history(),
+            )
 
 
 def _positions(columns: list[EventColumn], level: str | None) -> list[Positions]:

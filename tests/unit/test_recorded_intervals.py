@@ -1,0 +1,108 @@
+"""An interval comes back from a recorded capture as it went in."""
+
+import random
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from ebpmu.capture.intervals.columns import pack_table, unpack_tables
+from ebpmu.capture.intervals.delays import LEAST_NAMED_NS, OTHERS
+from ebpmu.capture.reading import read_capture, read_heads
+from ebpmu.errors import UsageError
+from ebpmu.model.counts import sum_usage
+from ebpmu.results.series import totals_of
+from tests.unit.histories import SCHEMA, intervals_in, made_up_part, recording, recordings_in
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_table_is_unpacked_as_it_was(seed):
+    chance = random.Random(seed)
+
+    def column(rows):
+        least, most = sorted(
+            chance.choice((-1, 0, 1)) * chance.getrandbits(chance.randrange(1, 63)) for _ in "ab"
+        )
+        return [chance.randint(least, most) for _ in range(rows)]
+
+    tables = [
+        [column(rows) for _ in range(chance.randrange(1, 6))] for rows in chance.choices((0, 1, 40), k=3)
+    ]
+    assert list(unpack_tables(b"".join(map(pack_table, tables)))) == tables
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    folder, parts = (
+        tmp_path_factory.mktemp("history"),
+        [made_up_part(n, threads=(30, 0, 1)[n % 3]) for n in range(12)],
+    )
+    with recording(folder) as recorder:
+        for part in parts:
+            recorder.add(part)
+    return folder, [part.counts for part in parts]
+
+
+def _shown(row):
+    return replace(row, layout=None, waits=None), row.waits.sums, row.waits.causes
+
+
+@pytest.mark.parametrize("by", ["thread", "process", "cgroup", "container", "socket"])
+def test_every_row_has_its_counts_waits_and_causes(recorded, by):
+    folder, given = recorded
+    for before, after in zip(given, intervals_in(folder), strict=True):
+        assert (after.time, after.seconds, after.lost, after.cpus) == (
+            before.time,
+            before.seconds,
+            before.lost,
+            before.cpus,
+        )
+        assert after.missed_switch_ns == before.missed_switch_ns
+        rows = ({row.key: _shown(row) for row in each.rows(by)} for each in (before, after))
+        assert next(rows) == next(rows)
+
+
+def test_large_delays_keep_their_holders_and_small_ones_their_sum(recorded):
+    folder, given = recorded
+    before, after = given[0].delays, intervals_in(folder)[0].delays
+    named = {(one.key, other.key): ns for (one, other), ns in after.items() if other.comm != OTHERS}
+    assert named == {(one.key, other.key): ns for (one, other), ns in before.items() if ns >= LEAST_NAMED_NS}
+    assert sum(after.values()) == sum(before.values())
+
+
+def test_a_stretch_is_a_profile_with_a_step_for_each_interval(recorded):
+    folder, given = recorded
+    (capture,) = recordings_in(folder)
+    profile, chosen = capture.profile(range(3, 8)), given[3:8]
+    assert [tick.cpu_ns for tick in profile.timeline] == [each.total.cpu_ns for each in chosen]
+    assert (profile.counts.seconds, profile.counts.time, profile.timeline[0].start_seconds) == (
+        25,
+        chosen[-1].time,
+        0,
+    )
+    for row in profile.counts.rows("comm"):
+        own = (each.usage for counts in chosen for each in counts.threads if each.comm == row.comm)
+        assert row.usage == sum_usage(SCHEMA.empty, own)
+    assert all(totals_of(each.steps, len(SCHEMA.empty)) == each.usage for each in profile.counts.threads)
+    assert read_heads(capture.path) == capture.heads
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("UPDATE intervals SET seconds = 6 WHERE number = 3", "checksum of an interval"),
+        ("UPDATE intervals SET amounts = substr(amounts, 2) WHERE number = 3", "checksum of an interval"),
+        ("DELETE FROM intervals WHERE number = 3", "an interval in its middle is missing"),
+        ("DELETE FROM intervals WHERE number = 0", "its first interval is missing"),
+        ("DELETE FROM intervals", "its intervals are missing"),
+        ("UPDATE run SET value = '12' WHERE key = 'usage_fields'", "checksum is wrong"),
+    ],
+)
+def test_damage_is_refused(recorded, tmp_path, change, message):
+    (original,) = recorded[0].iterdir()
+    (copy := tmp_path / "copy.ebpmu").write_bytes(original.read_bytes())
+    with closing(sqlite3.connect(copy)) as database, database:
+        database.execute(change)
+    with pytest.raises(UsageError, match=f"is damaged: .*{message}"):
+        read_capture(str(copy))
