@@ -11,6 +11,7 @@ from ebpmu.errors import UsageError
 FORMS = (
     "write FROM..TO, where an end is left out, or is an offset from the start (2.5s, 1m30s) or from the end "
     "(-5m), a length (2s..+500ms), a time of day (14:02, 14:02:30) or an ISO 8601 time (2026-03-01T14:02:30Z)"
+    "; or 14:02 alone for that minute"
 )
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "min": 60, "m": 60, "h": 3600, "d": 86400}
 _NUMBER = r"(?:[0-9]{1,15}(?:\.[0-9]+)?|\.[0-9]+)"
@@ -31,10 +32,15 @@ class TimeRange(NamedTuple):
     typed: str
     start: End | None
     end: End | None
+    single_seconds: float | None = None
+    """A single time stands for this long: `14:02` for a minute, and `14:02:30` for a second."""
 
     @classmethod
     def parse(cls, text: str) -> "TimeRange":
         start, dots, end = (part.strip() for part in text.partition(".."))
+        if not dots and len(text) <= _LONGEST_TEXT and re.match(r"-|[0-9]{1,2}:|[0-9]{4}-", start):
+            single = _parsed(start)
+            return cls(start, single, None, None if isinstance(single, Offset) else _seconds_named_by(start))
         # In 1...5 the third dot could belong to either number.
         if not dots or ".." in end or "..." in text or len(text) > _LONGEST_TEXT:
             raise UsageError(f"{text[:_LONGEST_TEXT]!r} is no stretch of time; {FORMS}")
@@ -52,7 +58,15 @@ class TimeRange(NamedTuple):
             return _on_the_right_day(end, began, first, last, after)
 
         start = -math.inf if self.start is None else place(self.start)
+        if self.single_seconds:
+            return start, start + self.single_seconds
         return start, math.inf if self.end is None else place(self.end, start)
+
+
+def _seconds_named_by(text: str) -> float:
+    """Goes by the smallest field of a time that was written out."""
+    clock = re.search(r"(?:^(?=[0-9]{1,2}:)|[Tt ])([0-9:]+)", text)
+    return 86400 if not clock else {1: 3600, 2: 60}.get((len(clock[1].replace(":", "")) + 1) // 2, 1)
 
 
 def _parsed(text: str) -> End | None:

@@ -1,0 +1,69 @@
+"""Finds the times that `--time` means in a history, which may span many days."""
+
+from datetime import UTC, datetime, time, timedelta
+from typing import NamedTuple
+
+from ebpmu.analysis.filters.time_range import End, Offset, TimeRange
+from ebpmu.errors import UsageError
+
+_HALF_A_DAY = timedelta(hours=12)
+_FARTHEST = timedelta(days=100 * 365)
+
+
+class ClockStretch(NamedTuple):
+    start: datetime | None
+    end: datetime | None
+    """An end that was left out is None."""
+    note: str | None = None
+    """It says which day was taken, if there was a choice."""
+
+
+def on_the_clock(wanted: TimeRange, first: datetime, last: datetime) -> ClockStretch:
+    """The history lasts from `first` to `last`. A time of day is the latest that it has."""
+
+    def place(end: End, after: datetime | None) -> datetime:
+        if isinstance(end, Offset):
+            length = timedelta(seconds=min(end.seconds, _FARTHEST.total_seconds()))
+            return last - length if end.sign == "-" else ((end.sign and after) or first) + length
+        if isinstance(end, datetime):
+            return max(last - _FARTHEST, min(end, last + _FARTHEST)).astimezone(UTC)
+        if after:
+            return _following(end, after, last)
+        latest = max(each for each in _times(end, last) if each < last)
+        # ..14:05 is still to come if the history is of 14:00 to 14:03.
+        return _following(end, last, last) if latest <= first and end is wanted.end else latest
+
+    start = None if wanted.start is None else place(wanted.start, None)
+    end = None if wanted.end is None else place(wanted.end, start)
+    if start and wanted.single_seconds:
+        end = start + timedelta(seconds=wanted.single_seconds)
+    if start and end and end <= start:
+        raise UsageError(f"--time {wanted.typed} ends before it begins")
+    clock, taken = (wanted.start, start) if start else (wanted.end, end)
+    if taken and isinstance(clock, time) and any(first <= each < taken for each in _times(clock, taken)):
+        note = f"--time {wanted.typed} is taken as the latest such time; for another, give its date too"
+        return ClockStretch(start, end, note)
+    return ClockStretch(start, end)
+
+
+def _times(clock: time, near: datetime) -> set[datetime]:
+    """Returns when the clock showed this on the days around. Where summer time ends, an hour comes twice."""
+    day = near.astimezone(clock.tzinfo).date()
+    return {
+        datetime.combine(day + timedelta(days), clock.replace(fold=fold)).astimezone(UTC)
+        for days in range(-2, 3)
+        for fold in (0, 1)
+    }
+
+
+def _following(clock: time, after: datetime, last: datetime) -> datetime:
+    """Takes 23:00..01:00 as a night, and 14:05..14:02 as a slip unless the history has that next day."""
+    times = _times(clock, after)
+    later = min(each for each in times if each > after)
+    return later if later <= max(last, after + _HALF_A_DAY) else max(each for each in times if each <= after)
+
+
+def stretch_text(start: datetime, end: datetime) -> str:
+    """Writes a stretch in local time, rounded to seconds, as `--time` takes it in quotes."""
+    one, other = ((each + timedelta(seconds=0.5)).astimezone() for each in (start, end))
+    return f"{one:%F %T}..{other:%T}" if one.date() == other.date() else f"{one:%F %T}..{other:%F %T}"
