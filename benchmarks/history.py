@@ -60,7 +60,7 @@ def figures(_workload: str, rounds: str = "6") -> Iterator[Figure]:
         environment = {"EBPMU_CONTAINER_LOGS": str(node.logs), "ATOPACCT": ""}
         pids = [_started(command, environment, resources) for command in (ours, atop)]
         time.sleep(2.5 * _INTERVAL_SECONDS)
-        marks = []
+        marks: list[list[float]] = []
         for _ in range(int(rounds) + 1):
             time.sleep(_ROUND_SECONDS if marks else 0)
             marks.append(
