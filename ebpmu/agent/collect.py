@@ -20,11 +20,11 @@ def export_plan(
     options: CountingOptions,
     sockets: bool = False,
     target: Target | None = None,
-    is_recorded: bool = False,
+    keeps_threads: bool = False,
 ) -> Plan:
     """Returns the cheapest plan for all the groups. `sockets` adds this machine's bandwidth and energy.
 
-    A history can be shown by any group, so its plan keeps every thread apart.
+    A history can be shown by any group, and a sample belongs to a thread, so both need `keeps_threads`.
     """
     added: list[str] = []
     if sockets:
@@ -44,7 +44,7 @@ def export_plan(
     options = options._replace(
         by=str(by), regroup=len(task_keys) > 1, names_tasks=not task_keys <= {"cgroup"}
     )
-    if is_recorded:
+    if keeps_threads:
         options = options._replace(by=str(by._replace(task_key="process")), regroup=True, names_tasks=True)
     return make_plan(names, target or Target(), options, resolve)
 

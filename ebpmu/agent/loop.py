@@ -26,7 +26,7 @@ def drain_until_stopped(
         began = time.thread_time()
         part = measurement.take()
         if store:
-            store.add(part.counts, time.thread_time() - began)
+            store.add(measurement.exported(part.counts), time.thread_time() - began)
         if recorder:
             recorder.add(part)
         del part  # it would stay until the next one is there too

@@ -1,4 +1,4 @@
-"""Defines the options with which `export` keeps a history."""
+"""Defines the options with which `export` keeps a history and takes samples."""
 
 import argparse
 import re
@@ -33,6 +33,13 @@ def add_history_arguments(parser: argparse.ArgumentParser) -> None:
     add("--record", metavar="FOLDER", help="keep every thread's counts and waits there; implies --waits")
     add("--keep", type=_time_to_keep, metavar="TIME", help="delete what is older (default: 7d)")
     add("--max-size", type=_size, metavar="SIZE", help="delete the oldest to stay below it (default: 1G)")
+
+
+def add_profile_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("continuous profiling").add_argument
+    help_ = "sample whole stacks at 19 Hz, for the history and /debug/pprof/profile"
+    events = "(default: cpu-clock, and LLC_MISSES with a PMU)"
+    add("--profile", nargs="?", const=True, metavar="EVENTS", help=f"{help_} {events}")
 
 
 def retention_of(options: argparse.Namespace) -> Retention:

@@ -1,7 +1,7 @@
 """Samples the instruction, and with -g its callers, at each overflow. This is a plain trace."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -29,9 +29,9 @@ def trace_plan(names: EventNames, request: Request, target: Target, options: Cou
     return make_plan(names, target, options._replace(regroup=True), resolve)
 
 
-def cpu_samples(request: Request) -> SourceSetup:
-    """Samples the events that the plan counts."""
-    return SourceSetup(partial(CpuSamples, request), reserve_locked_memory=room_for_stacks(request))
+def cpu_samples(request: Request, events: Sequence[Event] = ()) -> SourceSetup:
+    """Samples these of the events that the plan counts, or else all."""
+    return SourceSetup(partial(CpuSamples, request, events), reserve_locked_memory=room_for_stacks(request))
 
 
 def room_for_stacks(request: Request) -> Callable[[Plan], AbstractContextManager[object]]:
@@ -43,13 +43,13 @@ def room_for_stacks(request: Request) -> Callable[[Plan], AbstractContextManager
 
 
 class CpuSamples:
-    def __init__(self, request: Request, context: TraceContext) -> None:
+    def __init__(self, request: Request, events: Sequence[Event], context: TraceContext) -> None:
         self._request, self._context, self._stacks = request, context, None
         if request.stacks:
             from ebpmu.sampling.stacks import Stacks
 
             self._stacks = Stacks(request, context)
-        methods = [method_here(event, request) for event in context.plan.events]
+        methods = [method_here(event, request) for event in events or context.plan.events]
         program = self._stacks.program if self._stacks else None
         self._events = SampledEvents(
             methods, request, context.collector.programs, context.rings, context.resources, program

@@ -6,9 +6,9 @@ from contextlib import ExitStack, closing
 from ebpmu.agent.collect import distinct_groups, export_plan
 from ebpmu.agent.endpoints import Endpoints
 from ebpmu.agent.loop import drain_until_stopped
-from ebpmu.agent.measurement import Counting
+from ebpmu.agent.measurement import Counting, Measurement
 from ebpmu.agent.server import LOOPBACK, Address, Server, tls_context
-from ebpmu.cli.history_options import add_history_arguments, retention_of
+from ebpmu.cli.history_options import add_history_arguments, add_profile_arguments, retention_of
 from ebpmu.cli.options import (
     EVENT_SYNTAX,
     add_event_argument,
@@ -22,7 +22,6 @@ from ebpmu.cli.options import (
 from ebpmu.cli.output import tell
 from ebpmu.cli.run import Run
 from ebpmu.cli.signals import signals
-from ebpmu.counting.collector import Collector
 from ebpmu.counting.plan import CountingOptions
 from ebpmu.errors import UsageError
 from ebpmu.exporters.prometheus.store import Limits, MetricStore
@@ -58,6 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     help_ = "between two reads of the kernel's counts (default: 1, or 5 with --record)"
     add("-i", "--interval", type=duration("s"), metavar="SECONDS", help=help_)
     add_history_arguments(parser)
+    add_profile_arguments(parser)
     tls = parser.add_argument_group("TLS, from PEM files").add_argument
     tls("--tls-cert", metavar="FILE", help="serve HTTPS with this certificate")
     tls("--tls-key", metavar="FILE", help="its key")
@@ -87,33 +87,47 @@ def run(options: argparse.Namespace) -> int:
             max_threads=options.max_threads,
             backend=options.backend,
         )
-        plan = export_plan(options.events, groups, counting, options.sockets, target_of(options), is_recorded)
+        is_profiled, target = options.profile is not None, target_of(options)
+        plan = export_plan(
+            options.events, groups, counting, options.sockets, target, is_recorded or is_profiled
+        )
         # The last capture is closed while the measurement can still name its samples.
         of_measurement, recorder = resources.enter_context(ExitStack()), None
         if is_recorded:
             from ebpmu.agent.recorder.recorder import Recorder
 
             recorder = resources.enter_context(closing(Recorder(options.record, retention, interval, tell)))
-        measurement = Counting(plan, describe_target(options), is_recorded, of_measurement)
+        measurement: Measurement
+        if is_profiled:
+            from ebpmu.agent.profile_plan import profile_plan
+            from ebpmu.agent.profiling import Profiling
+
+            chosen = profile_plan(plan, None if options.profile is True else options.profile)
+            measurement = profiling = Profiling(chosen, describe_target(options), of_measurement)
+            if recorder:
+                recorder.finish_samples = profiling.finish_samples
+        else:
+            measurement = Counting(plan, describe_target(options), is_recorded, of_measurement)
         collector, first, store = measurement.collector, measurement.take(), None
         if listener:
             names = collector.programs.cgroups, collector.programs.containers
             limits = Limits(interval, options.expire, options.max_series)
-            store = MetricStore(first.counts, options.events, groups, *names, limits)
+            store = MetricStore(measurement.exported(first.counts), options.events, groups, *names, limits)
             listener.start(Endpoints(store).serve)
         if recorder:
             recorder.add(first)
         signals.protect_result()
-        _announce(collector, groups, listener, options)
+        _announce(measurement, groups, listener, options)
         loop = current.loop(collector, interval, None, *measurement.watchers)
         drain_until_stopped(loop, measurement, store, recorder)
     return current.status
 
 
 def _announce(
-    collector: Collector, groups: list[Grouping], listener: Server | None, options: argparse.Namespace
+    measurement: Measurement, groups: list[Grouping], listener: Server | None, options: argparse.Namespace
 ) -> None:
-    for line in (*collector.notes, *unavailable_lines(collector.schema.all_events)):
+    collector = measurement.collector
+    for line in (*measurement.notes, *unavailable_lines(collector.schema.all_events)):
         tell(line)
     if any(by.task_key == "container" for by in groups) and not collector.programs.containers.has_source:
         tell(f"containers go by their short ids, since the kubelet's {log_folder()} cannot be read")
