@@ -149,7 +149,7 @@ def part_records(part: Profile) -> dict[str, list[Record]]:
             (_place_text(place), _json(totals.targets), _json(totals.overflow), _json(totals.others))
             for place, totals in counts.cpus.items()
         ],
-        "steps": [_steps_record(part)] if counts.cpu_steps else [],
+        "steps": [_steps_record(part)] if counts.cpu_steps or any(each.steps for each in part.bins) else [],
         "missed_switches": [(counts.missed_switch_ns,)] if counts.missed_switch_ns else [],
         "code": code_records(part.code),
     }

@@ -139,7 +139,9 @@ def _samples_of(part: Profile, end_seconds: float) -> Profile:
     own = part.counts
     layout = own.schema.layout
     # The exporter lists unavailable events for its alerts. In a history's tables they would be in the way.
-    schema = replace(own.schema, layout=Layout(each for each in layout.counted if each.event.available))
+    sampled = {each.event for each in part.sampling if each.reason is None}
+    columns = (each for each in layout.counted if each.event.available or each.event.name in sampled)
+    schema = replace(own.schema, layout=Layout(columns))
     counts = Counts(own.time, own.seconds, {}, schema, [], {}, {})
     bins = [each._replace(steps=one_row(0, (each.samples, each.weight))) for each in part.bins]
     return replace(part, counts=counts, timeline=[Tick(end_seconds, own.seconds, 0, {})], bins=bins)
