@@ -10,7 +10,9 @@ from ebpmu.model.frames import Frame
 from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT
 from ebpmu.results.profile import Profile
 
-_SCHEDULER = re.compile(r"_*(io_|preempt_)?schedule(_|\.|$)|_*(dynamic_|raw_irqentry_exit_)?cond_resched")
+_SCHEDULER = re.compile(
+    r"_*(io_|preempt_)?schedule(_|\.|$)|_*(dynamic_|raw_irqentry_exit_)?cond_resched|__switch_to$"
+)
 
 
 def is_wait(profile: Profile, event: str) -> bool:

@@ -109,8 +109,8 @@ class Stacks:
             return stack, Cut.UNREADABLE_CODE
         return stack, user.cut or (Cut.DEPTH if len(in_kernel) >= abi.MAX_DEPTH else None)
 
-    def notes(self) -> list[str]:
-        return [*(self._copied.notes() if self._copied else ()), *self.python.notes()]
+    def notes(self, noun: str = "stacks") -> list[str]:
+        return [*(self._copied.notes() if self._copied else ()), *self.python.notes(noun)]
 
 
 def _copied_stacks(

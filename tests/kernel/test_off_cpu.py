@@ -171,5 +171,13 @@ def test_python_functions_are_in_waits_that_end_and_in_those_that_do_not(python)
     assert lines == {5, 7}
 
 
-def test_a_stream_takes_no_waits():
-    assert "takes no --off-cpu" in ebpmu("trace", "--stream", "--off-cpu", "--", "true", status=2).stderr
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("--off-cpu", "--stream"), "takes no --off-cpu"),
+        (("-e", "page-faults, Off-CPU"), "--off-cpu adds it"),
+        (("--off-cpu", "-e", "page-faults/name=run-queue/"), "give yours another name"),
+    ],
+)
+def test_what_cannot_go_together_is_refused(options, message):
+    assert message in ebpmu("trace", *options, "--", "true", status=2).stderr

@@ -30,6 +30,7 @@ from ebpmu.exporters.jsonl import lost_lines, sample_lines, stack_sample_lines
 from ebpmu.features.branches.hardware import DEFAULT_PERIOD, SHORTEST_PERIOD, find_hardware
 from ebpmu.host.sample_rate import lowered_rate_notes, max_sample_rate
 from ebpmu.model.counts import is_of_scheduler
+from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT
 from ebpmu.sampling.config import LONGEST_PERIOD, Request
 from ebpmu.sampling.stream import sample_streamer, stream_plan
 from ebpmu.sampling.streamer import Record, Streamer
@@ -44,6 +45,7 @@ EXAMPLES = """examples:
   ebpmu trace --topdown -p 812 -d 10        each thread's bottleneck too
   ebpmu report --format html -o flame.html  the newest capture as a flame graph"""
 
+_WAITS = frozenset((OFF_CPU_EVENT, RUN_QUEUE_EVENT))
 _NOT_FOR_STREAMS = {
     "output": "-o",
     "by": "--by",
@@ -102,6 +104,10 @@ def run(options: argparse.Namespace) -> int:
     if options.stream and options.jvm_map and not request.stacks:
         raise UsageError("--stream names code only with -g, so --jvm-map needs that too")
     _check_branch_options(options)
+    if waits := _WAITS.intersection(
+        keyword(name) for text in options.events or () for name in text.split(",")
+    ):
+        raise UsageError(f"{min(waits)} is no event for -e; --off-cpu adds it")
     with ExitStack() as resources:
         output = resources.enter_context(Output())
         redirections = {STDOUT: STDERR} if options.json or options.stream else {}
@@ -143,6 +149,8 @@ def _record(request: Request, current: Run, options: argparse.Namespace, output:
         request, counting = request._replace(stacks=True), counting._replace(wait_events=True)
         sources.append(off_cpu_samples(request))
     plan = trace_plan(options.events, request, target_of(options), counting)
+    if options.off_cpu and (taken := _WAITS.intersection(event.name for event in plan.events)):
+        raise UsageError(f"--off-cpu adds an event named {min(taken)}; give yours another name")
     if any(is_of_scheduler(event.resolved.canonical) for event in plan.events):
         request = request._replace(stacks=True)
     return record(plan, [cpu_samples(request), *sources], current, options, output)

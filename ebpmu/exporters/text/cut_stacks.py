@@ -32,7 +32,7 @@ _REASONS: dict[str, str] = {
     Cut.DEPTH: "only the innermost {depth} calls are recorded",
     Cut.SKID: "a precise sample has no callers if its function returned before the interrupt",
     Cut.PYTHON_FRAMES: "the interpreter's list of frames was not found in time, or not read to its end",
-    Cut.STILL_WAITING: "the thread still waited at the end, when /proc gives only some registers, "
+    Cut.STILL_WAITING: "the thread still waited at the end, and /proc gave too little of its stack, "
     "so trace until it wakes",
     Cut.UNRECORDED: "the capture is from a release that followed only frame pointers "
     "and did not notice most cuts, so trace again",

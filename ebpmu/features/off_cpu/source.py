@@ -140,7 +140,7 @@ class OffCpuSamples:
                 wait = wait._replace(state=abi.OFF_CPU_RUNNABLE)
             if not (is_running or thread.exited):
                 found.append((thread, wait))
-        return found
+        return sorted(found, key=lambda each: each[0].process)
 
     def add_to(self, part: Profile) -> Profile:
         histogram, spans, self._spans = Histogram(), self._spans, []
@@ -158,7 +158,9 @@ class OffCpuSamples:
         return 0
 
     def finish(self, whole: Profile) -> Profile:
-        return replace(whole, notes=list(dict.fromkeys([*whole.notes, *self._stacks.notes()])))
+        return replace(
+            whole, notes=list(dict.fromkeys([*whole.notes, *self._stacks.notes("stacks of waits")]))
+        )
 
 
 def _woken_ns(wait: LastWait) -> int | None:

@@ -2,6 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import takewhile
+from mmap import PAGESIZE
 
 from ebpmu.bpf import abi
 from ebpmu.model.cuts import Cut
@@ -11,6 +14,7 @@ from ebpmu.sampling.python.joining import PythonFrames
 from ebpmu.sampling.python.layouts import Layout
 
 _FRAME_OWNED_BY_CSTACK, _STACKREF_TAG_BITS = 3, 3
+_CACHED_PAGES = 256
 # These end a walk through a list that runs in a circle.
 _MOST_THREADS, _MOST_INTERPRETERS = 1 << 16, 1 << 8
 
@@ -19,7 +23,10 @@ class Interpreter:
     """`read` takes an address and a size, and returns fewer bytes where the memory cannot be read."""
 
     def __init__(self, runtime: int, layout: Layout, read: Callable[[int, int], bytes]) -> None:
-        self._read, self._at = read, defaultdict(int, layout)
+        self._at = defaultdict(int, layout)
+        # Nothing that a blocked thread's frames lead to can change.
+        self._page = lru_cache(_CACHED_PAGES)(lambda number: read(number * PAGESIZE, PAGESIZE))
+        self._known: dict[tuple[int, int], tuple[Frame, ...] | None] = {}
         interpreters = runtime + layout["runtime_interpreters"]
         self._main = self._number(interpreters + 8)
         self._innermost: dict[int, tuple[int, int, int]] = {}
@@ -32,6 +39,11 @@ class Interpreter:
                 base = self._field(state, "thread_base_frame") if self._at["thread_base_frame"] else 0
                 if (frame := self._field(holder, "thread_frame")) != base:
                     self._innermost.setdefault(self._field(state, "thread_id"), (frame, base, interpreter))
+
+    def _read(self, address: int, size: int) -> bytes:
+        first, offset = divmod(address, PAGESIZE)
+        pages = b"".join(takewhile(bool, map(self._page, range(first, (address + size - 1) // PAGESIZE + 1))))
+        return pages[offset : offset + size]
 
     def _number(self, address: int, size: int = 8) -> int:
         return int.from_bytes(self._read(address, size), "little")
@@ -73,6 +85,11 @@ class Interpreter:
         if self._at["code_copies"] and (copy := self._field(frame, "frame_bytecode", 4)):
             bytecode = self._number(self._field(code, "code_copies") + 8 + 8 * copy)
         instruction = (self._field(frame, "frame_instruction") + 2 - bytecode) // 2
+        if (code, instruction) not in self._known:
+            self._known[code, instruction] = self._frames_in(code, instruction)
+        return self._known[code, instruction]
+
+    def _frames_in(self, code: int, instruction: int) -> tuple[Frame, ...] | None:
         if not 0 <= instruction <= self._field(code, "object_size", 4) + 1:
             return None
         lines = self._field(code, "code_lines")

@@ -19,11 +19,11 @@ from ebpmu.symbols.process.memory import read_memory
 
 _MAX_NOTES = 5
 _BROKEN = (
-    "{share:.1%} of the stacks in {path} are cut, since the interpreter's frames were corrupt or not in "
+    "{share:.1%} of the {stacks} in {path} are cut, since the interpreter's frames were corrupt or not in "
     "memory; if it happens again, look for an extension that overwrites memory, or for swapping"
 )
 _MISSED = (
-    "{share:.1%} of the stacks in {path} have no Python functions, since they were sampled before ebpmu had "
+    "{share:.1%} of the {stacks} in {path} have no Python functions, since they were sampled before ebpmu had "
     "found the interpreter or the thread; trace for longer, or name the process with -p"
 )
 _NOTED_SHARES = {_BROKEN: 0.001, _MISSED: 0.01}
@@ -65,11 +65,11 @@ class PythonStacks:
     def joined_from_memory(
         self, pid: int, tid: int, native: Stack, cut: Cut | None
     ) -> tuple[Stack, Cut | None]:
-        """Does the same for a thread that is blocked. A process's list of threads is read only once."""
+        """Does the same for a thread that is blocked. Pass the threads of a process one after another."""
         build, runtime = self._processes.build_of(pid), self._processes.runtime_of(pid)
         if build and build.layout and runtime:
             if pid not in self._interpreters:
-                self._interpreters[pid] = Interpreter(runtime, build.layout, partial(read_memory, tid))
+                self._interpreters = {pid: Interpreter(runtime, build.layout, partial(read_memory, tid))}
             own_id = int(next(reversed(status_field(tid, "NSpid")), tid))
             if frames := self._interpreters[pid].frames_of(own_id):
                 self._stacks[build.path] += 1
@@ -103,9 +103,9 @@ class PythonStacks:
             return True
         return False
 
-    def notes(self) -> list[str]:
+    def notes(self, noun: str = "stacks") -> list[str]:
         notes = [f"{path} gives no Python functions: {problem}" for path, problem in self._problems.items()]
         for (text, path), stacks in self._failures.items():
             if stacks > _NOTED_SHARES[text] * self._stacks[path]:
-                notes.append(text.format(path=path, share=stacks / self._stacks[path]))
+                notes.append(text.format(stacks=noun, path=path, share=stacks / self._stacks[path]))
         return notes[:_MAX_NOTES] + [_TOO_MANY] * self._processes.are_too_many
