@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable
 from functools import cache, partial
+from itertools import takewhile
 from typing import NamedTuple
 
 from ebpmu.analysis.callers import THREAD_START
@@ -84,7 +85,7 @@ def thread_waits(profile: Profile, functions: Functions) -> list[ThreadWaits]:
 
 
 def _place(profile: Profile, functions: Functions, stack: tuple[int, ...]) -> Place:
-    """Leaves out the kernel and all but the entry to the C library, and under Python all native code."""
+    """Begins with the entry to the C library, or else the kernel's function. Python needs no native code."""
     frames = [(index, profile.frames[index]) for index in stack]
     own = [index for index, frame in frames if frame.kind == "python"] or [
         index for index, frame in frames if is_of_program(frame) and not THREAD_START.fullmatch(frame.label)
@@ -92,6 +93,7 @@ def _place(profile: Profile, functions: Functions, stack: tuple[int, ...]) -> Pl
     if not own:
         return tuple(functions.of_frame[index] for index in stack[:_LONGEST_PLACE])
     # An interpreter's own helpers lie between the C library and a Python function.
-    called = next((stack[at - 1 : at] for at, (_, frame) in enumerate(frames) if is_of_program(frame)), ())
+    in_libc = [index for index, _ in takewhile(lambda each: not is_of_program(each[1]), frames)][-1:]
+    called = stack[:1] if in_libc and profile.frames[in_libc[0]].kind == "kernel" else in_libc
     in_own = list(functions.calls(own))[: _LONGEST_PLACE - len(called)]
     return *(functions.of_frame[index] for index in called), *in_own
