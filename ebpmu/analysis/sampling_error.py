@@ -15,7 +15,7 @@ from ebpmu.results.scaling import count_at, coverage_at
 DEVIATIONS = 4
 _LEAST_GAP = 0.05
 _LEAST_SHARE = 0.01
-WAIT_FREQUENCY = 199
+WAIT_FREQUENCY = 99
 # The two sides begin and end a little apart, and a task becomes a target in the middle of a wait.
 _UNSEEN_WAITS_NS = 5_000_000
 

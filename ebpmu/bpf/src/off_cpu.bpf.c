@@ -138,7 +138,7 @@ INLINE u64 doublings_for_ring(const struct sampler *sampler)
 }
 
 /* Returns the weight of a wait, or 0 if it is no sample. Past a burst, the threshold rises until the rate is met. */
-INLINE u64 weight_of(u64 length_ns, u64 until_ns, u64 now, u64 least_doublings)
+INLINE u64 weight_of(u64 length_ns, u64 until_ns, u64 now, u64 least_doublings, u64 chance)
 {
 	u64 burst_end = now + settings.subsample_after * settings.period, doublings, threshold;
 
@@ -147,7 +147,7 @@ INLINE u64 weight_of(u64 length_ns, u64 until_ns, u64 now, u64 least_doublings)
 	threshold = at_most(FIRST_THRESHOLD_NS << at_most(doublings, MOST_DOUBLINGS), LONG_WAIT_NS);
 	if (!doublings || length_ns >= threshold)
 		return length_ns;
-	return k_bpf_get_prandom_u32() * threshold >> 32 < length_ns ? threshold : 0;
+	return chance * threshold >> 32 < length_ns ? threshold : 0;
 }
 
 INLINE void count_sample(u64 *until_ns, u64 weight, u64 now)
@@ -193,7 +193,7 @@ INLINE int end_wait(u64 *context)
 	struct sample_table *table;
 	struct off_cpu_task *wait;
 	struct task task = {};
-	u64 self = k_bpf_get_current_task(), now, began_ns, state, least;
+	u64 self = k_bpf_get_current_task(), now, began_ns, state, least, chance;
 
 	if (!cpu || !sampler || !control || !k_bpf_get_current_pid_tgid())
 		return 0;
@@ -220,8 +220,10 @@ INLINE int end_wait(u64 *context)
 	if (now < sample.woken_ns)
 		return 0;
 	least = doublings_for_ring(sampler);
-	sample.blocked_weight = weight_of(sample.woken_ns - sample.left_ns, cpu->blocked_until_ns, now, least);
-	sample.queued_weight = weight_of(now - sample.woken_ns, cpu->queued_until_ns, now, least);
+	/* With one random number for both, the two events mostly pick the same waits, and so share their stacks. */
+	chance = k_bpf_get_prandom_u32();
+	sample.blocked_weight = weight_of(sample.woken_ns - sample.left_ns, cpu->blocked_until_ns, now, least, chance);
+	sample.queued_weight = weight_of(now - sample.woken_ns, cpu->queued_until_ns, now, least, chance);
 	if (!(sample.blocked_weight | sample.queued_weight) || !is_current_a_target(&task))
 		return 0;
 	count_sample(&cpu->blocked_until_ns, sample.blocked_weight, now);

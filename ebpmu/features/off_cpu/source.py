@@ -23,7 +23,7 @@ from ebpmu.sampling.sample_tables import WORD_BYTES, SampleTables
 from ebpmu.sampling.source import SourceSetup, TraceContext
 from ebpmu.sampling.stacks import Stacks
 
-_BURST = 1000
+_BURST = 600
 # One reader unwinds for all CPUs, so past this many each gets less.
 _CPUS_AT_FULL_PACE = 16
 # Its first half, in which no wait is passed over, holds 500 stacks.
