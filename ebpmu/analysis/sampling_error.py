@@ -61,7 +61,9 @@ def disagreements(profile: Profile, event: str) -> list[Disagreement]:
     own_bins = grouped(bins, lambda bin_: process_of.get(bin_.thread))
 
     period, total = typical_period(bins), weight_of(bins)
-    found, least = [], _UNSEEN_WAITS_NS if is_wait(profile, event) else 0
+    if is_wait(profile, event):  # the light samples of a burst make the mean too low
+        period = longest_period(profile, event)
+    found = []
     for process, threads in grouped(counts.threads, lambda each: each.process).items():
         usage = sum_usage(counts.schema.empty, (each.usage for each in threads))
         own = own_bins.get(process, [])
@@ -70,7 +72,7 @@ def disagreements(profile: Profile, event: str) -> list[Disagreement]:
             continue
         larger = max(count, weight)
         noise = DEVIATIONS * sqrt(larger * max(period, typical_period(own)))
-        if abs(weight - count) > max(noise, _LEAST_GAP * larger, _LEAST_SHARE * total, least):
+        if abs(weight - count) > max(noise, _LEAST_GAP * larger, _LEAST_SHARE * total):
             is_exact = coverage_at(usage, positions) == 1.0
             found.append(Disagreement(counts.processes[process], weight, count, is_exact))
     return sorted(found, key=lambda each: -abs(each.weight - each.count_))
