@@ -102,9 +102,11 @@ def test_a_long_wait_and_many_short_ones_get_their_weights_and_callers(lock_run)
 
 
 def test_a_stretch_of_time_has_its_share_of_a_long_wait(lock_run):
-    capture, result, _ = lock_run
-    last = result["timeline"][-1]["end_seconds"]
-    cut = json.loads(ebpmu("report", capture, "--json", "--time", f"{last - 1.4}s..{last - 0.9}s").stdout)
+    capture, *_ = lock_run
+    steps = json.loads(ebpmu("report", capture, "--json", "--comm", "locker").stdout)["timeline"]
+    first, *_, last = (each for each in steps if each["counts"][OFF_CPU] > 0.99999e9 * each["seconds"])
+    stretch = f"{first['end_seconds']:.6f}s..{last['end_seconds']:.6f}s"
+    cut = json.loads(ebpmu("report", capture, "--json", "--time", stretch).stdout)
     assert weights(cut, OFF_CPU)[LOCKED] == pytest.approx(cut["seconds"] * 1e9, rel=1e-4)
     assert weights(cut, OFF_CPU)[LOCKED] == pytest.approx(counted(cut, OFF_CPU, "locker"), rel=1e-4)
 

@@ -23,8 +23,8 @@ _BROKEN = (
     "memory; if it happens again, look for an extension that overwrites memory, or for swapping"
 )
 _MISSED = (
-    "{share:.1%} of the {stacks} in {path} have no Python functions, since they were sampled before ebpmu had "
-    "found the interpreter or the thread; trace for longer, or name the process with -p"
+    "{share:.1%} of the {stacks} in {path} have no Python functions, since they were sampled before ebpmu "
+    "had found the interpreter or the thread; trace for longer, or name the process with -p"
 )
 _NOTED_SHARES = {_BROKEN: 0.001, _MISSED: 0.01}
 _TOO_MANY = f"only {MAX_PROCESSES:,} processes at a time get Python functions; trace fewer"
