@@ -172,6 +172,11 @@ class ThreadUsage(NamedTuple):
         return self.thread in MERGED_SERIALS
 
 
+def with_waits(thread: ThreadUsage, waits: WaitSums) -> ThreadUsage:
+    """Does what `_replace` does, several times as fast."""
+    return tuple.__new__(ThreadUsage, (*thread[:-1], waits))
+
+
 def latest_by_thread(threads: Iterable[ThreadUsage]) -> dict[int, ThreadUsage]:
     """Returns each thread as it was last seen."""
     latest: dict[int, ThreadUsage] = {}

@@ -37,8 +37,10 @@ def add_waits(left: WaitSums, right: WaitSums) -> WaitSums:
     return tuple(map(add, left, right)) if left and right else left or right
 
 
-def blocked_for(blocked_ns: int) -> WaitSums:
-    return (*NO_WAITS[:BLOCKED_NS], blocked_ns, *NO_WAITS[BLOCKED_NS + 1 :])
+def blocked_for(blocked_ns: int, beside: WaitSums = ()) -> WaitSums:
+    """Returns the sums of only this time asleep, or of it and those `beside` it."""
+    sums = beside or NO_WAITS
+    return (*sums[:BLOCKED_NS], sums[BLOCKED_NS] + blocked_ns, *sums[BLOCKED_NS + 1 :])
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,11 +12,13 @@ from ebpmu.model.counts import (
     CpuTotals,
     Process,
     ThreadUsage,
+    Usage,
     add_usage,
     latest_by_thread,
+    with_waits,
 )
 from ebpmu.model.grouping import TopologyScope
-from ebpmu.model.waits import add_waits
+from ebpmu.model.waits import add_waits, blocked_for
 from ebpmu.results.delays_sum import DelaysSum
 from ebpmu.results.series import Series, added
 
@@ -54,9 +56,13 @@ class CountsSum:
             )
         self.lost += lost
 
-    def add_sleeps(self, threads: list[ThreadUsage], processes: dict[int, Process]) -> None:
-        for each in threads:
-            self._add(each)
+    def add_sleeps(
+        self, sleeps: list[tuple[ThreadUsage, int]], processes: dict[int, Process], empty: Usage
+    ) -> None:
+        """Adds the nanoseconds for which each of these threads was blocked."""
+        for thread, blocked_ns in sleeps:
+            each = self._usages.get(key := thread.key) or thread._replace(usage=empty, waits=())
+            self._usages[key] = with_waits(each, blocked_for(blocked_ns, each.waits))
         self.processes |= processes
 
     def _add(self, each: ThreadUsage) -> None:

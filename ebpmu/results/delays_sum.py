@@ -20,8 +20,14 @@ class DelaysSum:
         self._lost = lost
 
     def add(self, delays: Delays) -> None:
-        for pair, ns in delays.items():
-            self.pairs[pair] = self.pairs.get(pair, 0) + ns
+        # Hashing a pair is the main cost, and a copy or a merge of dictionaries needs none.
+        both = (
+            {pair: self.pairs[pair] + delays[pair] for pair in set(self.pairs) & set(delays)}
+            if self.pairs
+            else {}
+        )
+        self.pairs |= delays
+        self.pairs |= both
         if len(self.pairs) > MOST_PAIRS:
             self._lost[Loss.DELAYS_MAP_FULL] += len(self.pairs) - MOST_PAIRS // 2
             self.pairs = dict(nlargest(MOST_PAIRS // 2, self.pairs.items(), key=itemgetter(1)))

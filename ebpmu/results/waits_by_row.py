@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ebpmu.model.counts import MERGED_MARK, Delays, Process, Task, ThreadUsage, latest_by_thread, sum_usage
 from ebpmu.model.grouping import CGROUP_KEYS, Grouping
-from ebpmu.model.waits import NO_WAITS, Cause, add_waits, blocked_for
+from ebpmu.model.waits import NO_WAITS, Cause, blocked_for
 from ebpmu.results.row_keys import RowKey, names_in, row_key
 from ebpmu.results.waits import Delay, Holder, RowWaits
 
@@ -53,7 +53,7 @@ class WaitsByRow:
         parts = [each.waits for each in threads if each.waits]
         sums = parts[0] if len(parts) == 1 else sum_usage(NO_WAITS, parts)
         if asleep := self._asleep.get(key):
-            sums = add_waits(sums, blocked_for(asleep * self._waited.slept_ns))
+            sums = blocked_for(asleep * self._waited.slept_ns, sums)
         delays, same_row_ns = [], 0
         for (other, cause), ns in self._delays[key].most_common() if key in self._delays else ():
             if other == key and cause == Cause.SELF:

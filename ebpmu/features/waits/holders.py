@@ -1,18 +1,17 @@
 """Names the tasks in a drain's delays, also those that are no target."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache
 
 from ebpmu.counting.deltas import Origin
-from ebpmu.features.waits.records import DelayRecord, Identity
+from ebpmu.features.waits.records import DelayRecords
 from ebpmu.host import processes
 from ebpmu.model.counts import Delays, Process, Task, ThreadUsage
 from ebpmu.model.grouping import TopologyScope
 
 
 def named_delays(
-    delays: list[DelayRecord],
+    delays: DelayRecords,
     places: Sequence[TopologyScope | None],
     origins: Mapping[int, Origin],
     targets: Mapping[int, ThreadUsage] | None,
@@ -26,8 +25,9 @@ def named_delays(
         return Process(pid, processes.decode_name(stat.name) if stat else comm, cgroup, has_exited)
 
     @cache
-    def task(who: Identity, place: TopologyScope) -> Task:
-        thread, process, cgroup, name, tid, pid = who
+    def task(row: int, scope: int) -> Task:
+        (thread, process, cgroup, name, tid, pid), place = delays.tasks[row], places[scope]
+        assert place
         path, container = origins[cgroup]
         if targets is None:
             return Task(0, 0, None, None, "", path, place, container)
@@ -37,8 +37,10 @@ def named_delays(
         ids = tid or None, pid or None
         return Task(thread, process, *ids, comm, path, place, container, bystander(ids[1], comm, path))
 
-    named = Counter[tuple[Task, Task]]()
-    for _, scope, waiter, holder, ns in delays:
-        if place := places[scope]:
-            named[task(waiter, place), task(holder, place)] += ns
+    counted = [each for each in delays.delays if places[each[2]]]
+    named = {(task(waiter, scope), task(holder, scope)): ns for waiter, holder, scope, ns in counted}
+    if len(named) < len(counted):  # names differ in the bytes after their end, or cgroups share a path
+        named = dict.fromkeys(named, 0)
+        for waiter, holder, scope, ns in counted:
+            named[task(waiter, scope), task(holder, scope)] += ns
     return named

@@ -1,9 +1,9 @@
 """Adds the time off the CPU to each drain of a collector."""
 
 from collections import ChainMap, Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from operator import attrgetter
 
 from ebpmu.bpf import abi
@@ -22,11 +22,11 @@ from ebpmu.features.waits.quotas import Quota, Quotas
 from ebpmu.features.waits.records import Waiter, WaitRecord
 from ebpmu.features.waits.sleepers import Sleepers
 from ebpmu.features.waits.throttling import apply_quotas
+from ebpmu.features.waits.usages import UsagesWithWaits
 from ebpmu.host import processes
 from ebpmu.host.process_names import describe_processes
 from ebpmu.model.counts import OLDER_THAN_SESSION, Process, ThreadUsage, latest_by_thread
 from ebpmu.model.grouping import TopologyScope
-from ebpmu.model.waits import add_waits
 from ebpmu.results.counts_sum import CountsSum
 
 
@@ -41,7 +41,7 @@ class WaitMeter:
         self._quotas = Quotas()
         self._programs = WaitPrograms(plan, counting, counter_set.topology.place_of, resources)
         self._open = OpenWaits(self._programs, plan.names_tasks)
-        self._sleepers = Sleepers(self._empty, self._programs.cut_ns)
+        self._sleepers = Sleepers(self._programs.cut_ns)
         self._containers_version = counting.containers.version
         self._sleeping_processes: dict[int, Process] = {}
         if plan.names_tasks:
@@ -91,28 +91,25 @@ class WaitMeter:
         records, delays = programs.take_records(), programs.take_delays()
         self._open.saw({each.thread for each in records} - {each.thread for each in unseen})
 
-        origins = self._counting.origins(
-            {each.cgroup for each in records}
-            | {each.holder[2] for each in delays}
-            | {each.waiter[2] for each in delays}
-        )
-        if self._plan.waits:
-            is_by_thread = programs.granularity == abi.BY_THREAD
-            records, delays = apply_quotas(
-                records, delays, open_ns, lambda each: self._quotas_of(each, origins), is_by_thread
-            )
-        known = ChainMap(latest, self._sleepers.threads)
-        usages = [self._usage_of(each, origins, known.get(each.thread)) for each in records]
+        cgroups = {each.cgroup for each in records} | {who[2] for who in delays.tasks.values()}
+        origins = self._counting.origins(cgroups)
+        if self._plan.waits and self._quotas.may_have_throttled(len(records)):
+            quotas_of, is_by_thread = partial(self._quotas_of, origins), programs.granularity == abi.BY_THREAD
+            records, delays = apply_quotas(records, delays, open_ns, quotas_of, is_by_thread)
+        joined = UsagesWithWaits(drained.threads, self._empty)
+        known = ChainMap(latest, self._sleepers.threads) if names_tasks else None
+        usages = joined.add_records(records, programs.places, origins, known)
         if self._plan.waits:
             tells_tasks = names_tasks and programs.granularity != abi.BY_CGROUP
-            targets = ChainMap(latest, {each.thread: each for each in usages if each})
-            total.delays.add(named_delays(delays, programs.places, origins, targets if tells_tasks else None))
-        sleeps = self._follow_sleepers(records, usages, latest) if names_tasks else []
+            targets = {each.thread: each for each in usages if each} | latest if tells_tasks else None
+            total.delays.add(named_delays(delays, programs.places, origins, targets))
+        if names_tasks:
+            joined.add_sleeps(self._follow_sleepers(records, usages, latest))
         if self._plan.wait_events:
             last_sleeps, throughout = self._sleepers.end_interval(programs.cut_ns)
             slept_ns = programs.cut_ns - programs.previous_cut_ns
-            sleeps += last_sleeps + [self._sleepers.slept(each, slept_ns) for each in throughout]
-        threads = _joined(drained.threads, filter(None, (*usages, *sleeps)))
+            joined.add_sleeps(last_sleeps + [(each, slept_ns) for each in throughout])
+        threads = joined.joined()
         drained = drained._replace(threads=threads, lost=drained.lost + programs.take_losses())
         return (
             with_wait_events(drained, self._plan.scope, self._plan.waits)
@@ -120,7 +117,7 @@ class WaitMeter:
             else drained
         )
 
-    def _quotas_of(self, task: Waiter | WaitRecord, origins: Mapping[int, Origin]) -> list[Quota]:
+    def _quotas_of(self, origins: Mapping[int, Origin], task: Waiter | WaitRecord) -> list[Quota]:
         pid = task.pid if self._sees_ids else None
         return self._quotas.above(origins[task.cgroup][0], pid, with_unused=isinstance(task, Waiter))
 
@@ -130,7 +127,7 @@ class WaitMeter:
         still_waiting = {each for each in waiters if each.ready_ns and not 0 < each.end_ns < programs.cut_ns}
         origins = self._counting.origins({each.cgroup for each in still_waiting}) if still_waiting else {}
         for each in waiters:
-            quotas = self._quotas_of(each, origins) if each in still_waiting and self._plan.waits else []
+            quotas = self._quotas_of(origins, each) if each in still_waiting and self._plan.waits else []
             # cpu.stat tells of throttling only when the period is over.
             if any(
                 quota.is_throttled or programs.cut_ns - each.ready_ns < quota.period_ns for quota in quotas
@@ -141,27 +138,9 @@ class WaitMeter:
             programs.charge_to_cut(each, blames=each.thread not in open_ns)
         return open_ns
 
-    def _usage_of(
-        self, record: WaitRecord, origins: Mapping[int, Origin], known: ThreadUsage | None
-    ) -> ThreadUsage | None:
-        """Returns a usage that ranks as older than any of counting's. `known` is of the same thread."""
-        if not (place := self._programs.places[record.scope]):
-            return None
-        path, container = origins[record.cgroup]
-        rest = self._empty, container, b"", record.sums
-        if not self._plan.names_tasks:
-            return ThreadUsage(0, 0, 0, 0, None, None, "", path, place, False, False, *rest)
-        tid, pid = (known.tid, known.pid) if known else (record.tid or None, record.pid or None)
-        leader_since_ns = known.leader_since_ns if known else int(tid is not None and tid == pid)
-        names = tid, pid, processes.decode_name(record.name), path
-        flags = bool(record.exiting), bool(known and known.only_thread)
-        return ThreadUsage._make(
-            (record.thread, record.process, 0, leader_since_ns, *names, place, *flags, *rest)
-        )
-
     def _follow_sleepers(
         self, records: list[WaitRecord], usages: list[ThreadUsage | None], latest: dict[int, ThreadUsage]
-    ) -> list[ThreadUsage]:
+    ) -> list[tuple[ThreadUsage, int]]:
         """Notes from when each thread that has run sleeps, and returns what they slept before this drain."""
         sleepers, containers = self._sleepers, self._counting.containers
         in_order = sorted(zip(records, usages, strict=True), key=lambda pair: pair[0].until_ns)
@@ -171,7 +150,7 @@ class WaitMeter:
                 sleeps.append(sleep)
             if usage and record.is_target and not record.exiting:
                 # A record has the names from before the thread's last slice.
-                sleepers.add(latest.get(serial) or usage._replace(waits=()), record.until_ns)
+                sleepers.add(latest.get(serial) or usage, record.until_ns)
         if containers.version != self._containers_version:
             self._containers_version = containers.version
             sleepers.name_containers(containers.of)
@@ -181,20 +160,12 @@ class WaitMeter:
         if self._plan.wait_events or not self._plan.names_tasks:
             return [], {}
         last_sleeps, throughout = self._sleepers.end_interval(self._programs.cut_ns)
-        with_rows = last_sleeps + ([] if self._plan.target.is_everyone else throughout)
+        with_rows = [each for each, _ in last_sleeps] + ([] if self._plan.target.is_everyone else throughout)
         members = dict(zip(map(attrgetter("process"), with_rows), with_rows, strict=True))
         asleep, earlier = members.keys() - total.processes.keys(), self._sleeping_processes
         self._sleeping_processes = {serial: earlier[serial] for serial in asleep & earlier.keys()}
         self._sleeping_processes |= describe_processes(
             [members[each] for each in asleep - earlier.keys()], {}
         )
-        total.add_sleeps(last_sleeps, self._sleeping_processes)
+        total.add_sleeps(last_sleeps, self._sleeping_processes, self._empty)
         return throughout, self._io.measure(total.threads) if self._io else {}
-
-
-def _joined(counted: list[ThreadUsage], waited: Iterable[ThreadUsage]) -> list[ThreadUsage]:
-    joined = {each.key: each for each in counted}
-    for each in waited:
-        if (other := joined.setdefault(each.key, each)) is not each:
-            joined[each.key] = ThreadUsage(*other[:-1], add_waits(other.waits, each.waits))
-    return list(joined.values())

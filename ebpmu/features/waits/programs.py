@@ -5,6 +5,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from itertools import count
+from operator import add, itemgetter
 
 from ebpmu.bpf import abi, loaders
 from ebpmu.bpf.load_request import LoadRequest
@@ -12,7 +14,7 @@ from ebpmu.bpf.objects import INDEX_BYTES, Map
 from ebpmu.counting.plan import Plan
 from ebpmu.counting.programs import CountingPrograms
 from ebpmu.features.waits import records
-from ebpmu.features.waits.records import WAITER, DelayRecord, Waiter, WaitRecord
+from ebpmu.features.waits.records import WAITER, DelayRecords, Waiter, WaitRecord
 from ebpmu.features.waits.state_argument import has_state_argument
 from ebpmu.host import processes, uapi
 from ebpmu.host.machine import Machine
@@ -154,19 +156,15 @@ class WaitPrograms:
             )
         ]
 
-    def take_delays(self) -> list[DelayRecord]:
-        buffer = self.previous_cut_ns & 1
-        delays = [
-            DelayRecord(row, scope, waiter, holder, ns)
-            for keys, values in self._maps[f"delays_{buffer}"].take_all()
-            for (row, scope), waiter, holder, (ns,) in zip(
-                records.DELAY_KEY.iter_unpack(keys),
-                records.DELAY_WAITER.iter_unpack(values),
-                records.DELAY_HOLDER.iter_unpack(values),
-                records.DELAY_NS.iter_unpack(values),
-                strict=True,
-            )
-        ]
+    def take_delays(self) -> DelayRecords:
+        buffer, delays = self.previous_cut_ns & 1, DelayRecords([], {})
+        for keys, values in self._maps[f"delays_{buffer}"].take_all():
+            batch = list(map(add, records.DELAY_KEY.iter_unpack(keys), records.DELAY_NS.iter_unpack(values)))
+            delays.delays.extend(batch)
+            for side, who in enumerate((records.DELAY_WAITER, records.DELAY_HOLDER)):
+                indexes = dict(zip(map(itemgetter(side), batch), count(), strict=False))
+                for row in indexes.keys() - delays.tasks.keys():
+                    delays.tasks[row] = who.unpack_from(values, indexes[row] * who.size)
         struct.pack_into("Q", self._control, abi.waits_control.delays_are_full.offset + 8 * buffer, 0)
         return delays
 

@@ -46,6 +46,7 @@ class Quotas:
         self._drain_ns = self._previous_drain_ns = time.monotonic_ns()
         for _, path in cgroups.walk(self._tree) if self._tree else ():
             self._chain(path)
+        self._folders = len(self._chains)
         self._quotas = {path: Quota(each.throttles, each.throttled_ns) for path, each in self._quotas.items()}
         self._most_folders = 2 * len(self._quotas) + _SPARE_FOLDERS
 
@@ -64,6 +65,14 @@ class Quotas:
             point = self._tree.point
             self._quotas = {path: each for path, each in self._quotas.items() if os.path.isdir(point + path)}
             self._most_folders = 2 * len(self._quotas) + _SPARE_FOLDERS
+
+    def may_have_throttled(self, tasks: int) -> bool:
+        """Tells whether to ask about so many tasks. On v1 it can be cheaper to read every cgroup first."""
+        if not (self._tree and self._is_v1 and tasks > self._folders):
+            return self._tree is not None
+        chains = [self._chain(path) for _, path in cgroups.walk(self._tree)]
+        self._folders = len(chains)
+        return any(quota.is_throttled for chain in chains for quota in chain)
 
     def above(self, cgroup: str | None, pid: int | None, with_unused: bool = False) -> list[Quota]:
         """Returns the quotas that a process in this cgroup of the v2 tree is under.

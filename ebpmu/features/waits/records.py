@@ -58,13 +58,11 @@ class WaitRecord(NamedTuple):
     sums: tuple[int, ...]
 
 
-class DelayRecord(NamedTuple):
-    row: int
-    """It is the `row` of the records of the tasks that waited."""
-    scope: int
-    waiter: Identity
-    holder: Identity
-    ns: int
+class DelayRecords(NamedTuple):
+    delays: list[tuple[int, int, int, int]]
+    """Each has the row that waited, the row that held the CPU, the scope, and the nanoseconds."""
+    tasks: dict[int, Identity]
+    """It has a task of each of those rows."""
 
 
 def _moved(fields: tuple[Field, ...], offset: int) -> tuple[Field, ...]:
@@ -84,7 +82,9 @@ RECORD_HEAD = struct_of(
 )
 _SUMS = f"{abi.wait_sums.buckets.offset // 8}Q{abi.wait_sums.buckets.format}"
 RECORD_SUMS = struct_of(abi.wait_record.SIZE, Field(abi.wait_record.sums.offset, _SUMS))
-DELAY_KEY = struct_of(abi.delay_key.SIZE, abi.delay_key.waiting_row, abi.delay_key.scope)
+DELAY_KEY = struct_of(
+    abi.delay_key.SIZE, abi.delay_key.waiting_row, abi.delay_key.holding_row, abi.delay_key.scope
+)
 DELAY_WAITER = struct_of(abi.delay.SIZE, *_WHO)
 DELAY_HOLDER = struct_of(abi.delay.SIZE, *_moved(_WHO, abi.delay.holder.offset))
 DELAY_NS = struct_of(abi.delay.SIZE, abi.delay.ns)

@@ -2,37 +2,31 @@
 
 from collections.abc import Callable, Mapping
 
-from ebpmu.model.counts import Container, ThreadUsage, Usage
-from ebpmu.model.waits import blocked_for
+from ebpmu.model.counts import Container, ThreadUsage
 
 
 class Sleepers:
     """Knows every living thread of the target. A drain costs nothing for one that goes on sleeping."""
 
-    def __init__(self, empty: Usage, start_ns: int) -> None:
+    def __init__(self, start_ns: int) -> None:
         self.threads: dict[int, ThreadUsage] = {}
         """It has each as it was last seen, by serial number."""
-        self._empty, self._start_ns = empty, start_ns
+        self._start_ns = start_ns
         self._until_ns: dict[int, int] = {}
         """A thread's life is accounted for up to this time, or else up to the start of the interval."""
 
-    def slept(self, thread: ThreadUsage, blocked_ns: int) -> ThreadUsage:
-        return thread._replace(usage=self._empty, waits=blocked_for(blocked_ns))
-
-    def wake(self, serial: int, from_ns: int) -> ThreadUsage | None:
+    def wake(self, serial: int, from_ns: int) -> tuple[ThreadUsage, int] | None:
         """Forgets a thread whose time BPF has charged from `from_ns` on, and returns its sleep until then."""
         thread, until_ns = self.threads.pop(serial, None), self._until_ns.pop(serial, self._start_ns)
-        return self.slept(thread, from_ns - until_ns) if thread and until_ns < from_ns else None
+        return (thread, from_ns - until_ns) if thread and until_ns < from_ns else None
 
     def add(self, thread: ThreadUsage, until_ns: int) -> None:
         self.threads[thread.thread], self._until_ns[thread.thread] = thread, until_ns
 
-    def end_interval(self, end_ns: int) -> tuple[list[ThreadUsage], list[ThreadUsage]]:
+    def end_interval(self, end_ns: int) -> tuple[list[tuple[ThreadUsage, int]], list[ThreadUsage]]:
         """Returns the last sleep of the threads that have run, and the threads that have slept throughout."""
         until, threads = self._until_ns, self.threads
-        last_sleeps = [
-            self.slept(threads[serial], end_ns - ns) for serial, ns in until.items() if ns < end_ns
-        ]
+        last_sleeps = [(threads[serial], end_ns - ns) for serial, ns in until.items() if ns < end_ns]
         throughout = [each for serial, each in threads.items() if serial not in until]
         self._start_ns, self._until_ns = end_ns, {serial: ns for serial, ns in until.items() if ns > end_ns}
         return last_sleeps, throughout

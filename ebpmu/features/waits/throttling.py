@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from ebpmu.features.waits.quotas import Quota, claim
-from ebpmu.features.waits.records import DelayRecord, WaitRecord
+from ebpmu.features.waits.records import DelayRecords, WaitRecord
 from ebpmu.model.waits import ESTIMATED_NS, IDLE_NS, OWN_NS, RUN_QUEUE_NS, THROTTLED_NS
 
 # Nearly every task waits a little for an idle CPU to wake. That alone is no reason to read its cpu.stat.
@@ -13,17 +13,17 @@ _WORTH_A_LOOK_NS = 1_000_000
 
 def apply_quotas(
     records: list[WaitRecord],
-    delays: list[DelayRecord],
+    delays: DelayRecords,
     open_ns: Counter[int],
     quotas_of: Callable[[WaitRecord], list[Quota]],
     is_by_thread: bool,
-) -> tuple[list[WaitRecord], list[DelayRecord]]:
+) -> tuple[list[WaitRecord], DelayRecords]:
     """Returns the records with their throttled time, and the delays that are left.
 
     A thread whose cgroup was throttled in this drain blames nobody outside its process: whenever a
     neighbour ran, the quota may have been the reason. `open_ns` has each thread's wait that was cut.
     """
-    blaming = {each.row for each in delays}
+    blaming = {each[0] for each in delays.delays}
     throttled = {
         index: own
         for index, each in enumerate(records)
@@ -33,12 +33,13 @@ def apply_quotas(
     if not throttled:
         return records, delays
     rows, kept, for_siblings_ns = {records[index].row for index in throttled}, [], Counter[tuple[int, int]]()
-    for each in delays:
-        if each.row not in rows:
+    for each in delays.delays:
+        waiter, holder, scope, ns = each
+        if waiter not in rows:
             kept.append(each)
-        elif is_by_thread and each.waiter[1] == each.holder[1]:
+        elif is_by_thread and delays.tasks[waiter][1] == delays.tasks[holder][1]:
             kept.append(each)
-            for_siblings_ns[each.row, each.scope] += each.ns
+            for_siblings_ns[waiter, scope] += ns
     records = list(records)
     for index, quotas in throttled.items():
         record = records[index]
@@ -49,4 +50,4 @@ def apply_quotas(
         sums[THROTTLED_NS] = claim(quotas, for_others_ns - cut_ns, cut_ns)
         sums[IDLE_NS], sums[ESTIMATED_NS] = max(0, sums[IDLE_NS] - sums[THROTTLED_NS]), 0
         records[index] = record._replace(sums=tuple(sums))
-    return records, kept
+    return records, delays._replace(delays=kept)
