@@ -5,9 +5,11 @@ import struct
 from ebpmu.bpf import abi
 from ebpmu.bpf.layout import struct_of
 from ebpmu.bpf.objects import Map
+from ebpmu.model.counts import OLDER_THAN_SESSION
 
 _POINTER = struct.Struct("8s")
 _TASK = struct_of(abi.task.SIZE, abi.task.target_flags, abi.task.exiting)
+_SERIALS = struct_of(abi.task.SIZE, abi.task.thread, abi.task.process, abi.task.tid, abi.task.exiting)
 _TARGET_FLAGS = abi.TARGET_PROCESS | abi.TARGET_THREAD
 
 
@@ -30,6 +32,15 @@ class LivingTasks:
         living = [pointer for pointer, is_exiting in found.items() if not is_exiting]
         self._last_found = living[0] if living else self._last_found
         return bool(living)
+
+    def born_in_session(self) -> dict[int, tuple[int, int]]:
+        """Returns the serial numbers of the thread and its process by tid, for each new task that has run."""
+        return {
+            tid: (thread, process)
+            for _, values in self._tasks.take_all(keep=True)
+            for thread, process, tid, is_exiting in _SERIALS.iter_unpack(values)
+            if tid and not (is_exiting or thread & OLDER_THAN_SESSION)
+        }
 
     def _target_tasks(self) -> dict[bytes, int]:
         """Returns whether each of the target's tasks is exiting, by its pointer."""

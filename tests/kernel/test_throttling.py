@@ -6,7 +6,7 @@ import pytest
 
 import ebpmu
 from tests.cgroups import quota_maker
-from tests.kernel.waiting import CPU, about, blame, hidden_ns, row_of, schedstat, spinner
+from tests.kernel.waiting import CPU, blame, hidden_ns, row_of, schedstat, spinner
 
 
 @pytest.fixture
@@ -32,15 +32,15 @@ def test_a_throttled_task_agrees_with_cpu_stat_and_blames_nobody(
         while pod.throttled_ns() < 50e6:
             time.sleep(drain_seconds)
             session.read()
-        session.read()
-        before_ns = pod.throttled_ns()
-        while pod.throttled_ns() < before_ns + 600e6:
+        start_ns, _, later_start_ns = pod.throttled_ns(), session.read(), pod.throttled_ns()
+        while pod.throttled_ns() < later_start_ns + 600e6:
             time.sleep(drain_seconds)
             session.collect()
-        interval, throttled_ns = session.read(), pod.throttled_ns() - before_ns
+        end_ns, interval, later_end_ns = pod.throttled_ns(), session.read(), pod.throttled_ns()
     (row,) = interval.rows()
     # A stretch can be open at either end, and cpu.stat books it whole.
-    assert row.waits.throttled_ns == about(throttled_ns, interval, rel=0.05, spare_ms=80)
+    spare_ns = 110e6 + 2 * hidden_ns(interval)
+    assert end_ns - later_start_ns - spare_ns < row.waits.throttled_ns < later_end_ns - start_ns + spare_ns
     assert row.waits.delayed_by == []
     assert sum(row.waits.causes.values()) == row.waits.run_queue_ns
 
@@ -75,3 +75,21 @@ def test_a_quota_that_is_not_used_up_excuses_nobody(new_quota, new_puppet):
     row = row_of(interval, puppet.pid)
     assert (row.waits.throttled_ns, quota.throttled_ns()) == (0, 0)
     assert blame(row)[neighbour.pid] > 20e6
+
+
+def test_throttling_from_while_the_target_slept_explains_nothing(new_quota, new_puppet):
+    quota, target, sibling, neighbour = new_quota("pod"), new_puppet(), new_puppet(), spinner(new_puppet)
+    quota.limit(2, period_ms=20)
+    for each in target, sibling:
+        each.do(f"cpu {CPU}")
+        quota.add(each.pid)
+    with ebpmu.Session("faults", pid=target.pid, waits=True) as session:
+        sibling.do("spin 20")
+        quota.limit(1000, period_ms=20)
+        for _ in range(3):
+            time.sleep(0.03)
+            session.read()
+        target.do("spin 100")
+        (row,) = session.read().rows()
+    assert quota.throttled_ns() > 0 == row.waits.throttled_ns
+    assert blame(row)[neighbour.pid] > 0

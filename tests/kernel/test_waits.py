@@ -337,6 +337,72 @@ def test_full_maps_are_counted_and_mark_the_waits(puppet, room_for_tasks):
     assert not row_of(interval, puppet.pid).waits.complete
 
 
+def test_threads_whose_last_records_were_lost_do_not_sleep_for_ever(puppet, new_fifo, room_for_tasks):
+    gate = new_fifo("gate")
+    tids = puppet.do(f"times 30 side await {gate} end end")
+    with waits_session(pid=puppet.pid, max_threads=8) as session:
+        with gate.open("wb", buffering=0) as pipe:
+            pipe.write(bytes(len(tids)))
+            wait_until(lambda: os.listdir(f"/proc/{puppet.pid}/task") == [str(puppet.pid)])
+        assert session.read().lost["waits_map_full"]
+        session.read()
+        assert [row.tid for row in session.read().rows("thread")] == [puppet.pid]
+
+
+def test_threads_that_are_born_while_it_starts_are_counted_once(puppet):
+    puppet.start("times 400 side sleep 1000000 end sleep 2 end")
+    with waits_session(pid=puppet.pid) as session:
+        tids = puppet.wait()
+        for tid in tids[-10:]:
+            schedstat(tid)
+        session.read()
+        rows = session.read().rows("thread")
+    assert sorted(row.tid for row in rows) == sorted([puppet.pid, *tids])
+
+
+def test_a_sleeper_that_leaves_the_target_in_its_first_slice_is_forgotten(puppet):
+    puppet.do("name wanted")
+    schedstat(puppet.pid)
+    with waits_session(pid=puppet.pid, comm="wanted") as session:
+        assert [row.pid for row in session.read().rows()] == [puppet.pid]
+        puppet.do("name other")
+        schedstat(puppet.pid)
+        session.read()
+        assert session.read().rows() == []
+
+
+@pytest.mark.skipif(len(CPUS) < 2, reason="it takes two CPUs to migrate")
+def test_a_sleep_belongs_to_the_cpu_that_the_task_has_left(puppet):
+    with waits_session(pid=puppet.pid, by="process,cpu") as session:
+        puppet.do(f"cpu {CPUS[0]}")
+        schedstat(puppet.pid)
+        os.sched_setaffinity(puppet.pid, {CPU})
+        time.sleep(0.1)
+        puppet.do("spin 1")
+        rows = {row.cpu: row for row in session.read().rows()}
+    assert rows[CPUS[0]].waits.blocked_ns >= 100e6
+
+
+@pytest.mark.skipif(len(CPUS) < 2, reason="it takes two CPUs to migrate")
+def test_the_exporter_charges_a_moved_tasks_wait_once(new_puppet, new_cgroup, any_sched_switch):
+    cgroup, (_, moved) = new_cgroup("moved"), spinners_at(new_puppet, 0, 10)
+    new_puppet().start(f"cpu {CPUS[0]} forever")
+    cgroup.add(moved)
+    target = find_target(None, None, None, None, cgroup.path, None, None, None, True, False)
+    with Collector(
+        make_plan("faults", target, CountingOptions("cgroup", waits=True, names_tasks=False))
+    ) as collector:
+        for turn in range(30):
+            os.sched_setaffinity(moved, {(CPUS[0], CPU)[turn % 2]})
+            time.sleep(0.005)
+            collector.collect()
+            time.sleep(0.005)
+        counts = collector.read()
+    (row,) = counts.rows()
+    # Its first wait may have begun earlier, and its last may be booked later.
+    assert 0 < row.cpu_ns + row.waits.run_queue_ns < counts.seconds * 1e9 * 1.02 + 50e6
+
+
 def test_io_delay_is_there_or_a_note_says_why(puppet):
     with waits_session(pid=puppet.pid) as session:
         puppet.do("spin 1")

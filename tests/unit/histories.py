@@ -54,7 +54,7 @@ def _thread(chance, number):
     )
 
 
-def _task(each):
+def task_of(each):
     return Task(
         each.thread, each.process, each.tid, each.pid, each.comm, each.cgroup, each.place, each.container
     )
@@ -72,7 +72,7 @@ def made_up_counts(seed, time=START, seconds=5.0, threads=30):
     }
     pairs = ((chance.choice(ran), chance.choice(ran)) for _ in range(4 * threads))
     delays = {
-        (_task(one), _task(other)): round(10 ** chance.uniform(2, 8))
+        (task_of(one), task_of(other)): round(10 ** chance.uniform(2, 8))
         for one, other in pairs
         if one is not other
     }

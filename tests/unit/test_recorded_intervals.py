@@ -2,6 +2,7 @@
 
 import random
 import sqlite3
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
@@ -11,9 +12,9 @@ from ebpmu.capture.intervals.columns import pack_table, unpack_tables
 from ebpmu.capture.intervals.delays import LEAST_NAMED_NS, OTHERS
 from ebpmu.capture.reading import read_capture, read_heads
 from ebpmu.errors import UsageError
-from ebpmu.model.counts import sum_usage
+from ebpmu.model.counts import Container, Task, sum_usage
 from ebpmu.results.series import totals_of
-from tests.unit.histories import SCHEMA, intervals_in, made_up_part, recording, recordings_in
+from tests.unit.histories import SCHEMA, intervals_in, made_up_part, recording, recordings_in, task_of
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -66,9 +67,35 @@ def test_every_row_has_its_counts_waits_and_causes(recorded, by):
 def test_large_delays_keep_their_holders_and_small_ones_their_sum(recorded):
     folder, given = recorded
     before, after = given[0].delays, intervals_in(folder)[0].delays
-    named = {(one.key, other.key): ns for (one, other), ns in after.items() if other.comm != OTHERS}
-    assert named == {(one.key, other.key): ns for (one, other), ns in before.items() if ns >= LEAST_NAMED_NS}
+    totals = Counter()
+    for (waiter, _), ns in before.items():
+        totals[waiter] += ns
+    large = {pair: ns for pair, ns in before.items() if ns >= max(LEAST_NAMED_NS, totals[pair[0]] // 20)}
+    named = {(one.key, other.key): ns for (one, other), ns in after.items() if other.thread}
+    assert named == {(one.key, other.key): ns for (one, other), ns in large.items()}
     assert sum(after.values()) == sum(before.values())
+
+
+@pytest.mark.parametrize("has_one_name", [True, False])
+def test_a_crowd_of_small_holders_keeps_its_container(tmp_path, has_one_name):
+    part, container = made_up_part(0, threads=1), Container("batch", "job", "work", None)
+    waiter = task_of(part.counts.threads[0])
+    crowd = (
+        Task(n, n, n, n, "cc1" if has_one_name else f"t{n}", "/job", waiter.place, container)
+        for n in range(1000, 1500)
+    )
+    with recording(tmp_path) as recorder:
+        recorder.add(
+            replace(part, counts=replace(part.counts, delays={(waiter, each): 50_000 for each in crowd}))
+        )
+    (counts,) = intervals_in(tmp_path)
+    for by, name in {
+        "container": "work",
+        "comm": "cc1" if has_one_name else OTHERS,
+        "thread": OTHERS,
+    }.items():
+        (blame,) = (each for row in counts.rows(by) for each in row.waits.public().delayed_by)
+        assert (blame.get("container") or blame["comm"], blame["ns"]) == (name, 500 * 50_000)
 
 
 def test_a_stretch_is_a_profile_with_a_step_for_each_interval(recorded):

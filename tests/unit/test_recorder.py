@@ -1,5 +1,6 @@
 """The folder of a history: closing captures, deleting them, and what happens when something goes wrong."""
 
+import errno
 import itertools
 import os
 import random
@@ -16,6 +17,7 @@ from ebpmu.agent.recorder.retention import Retention
 from ebpmu.capture.database import CaptureDatabase
 from ebpmu.capture.history.files import history_files
 from ebpmu.errors import UsageError
+from ebpmu.host.sudo import Caller
 from tests.support import ROOT, ebpmu, wait_until
 from tests.unit.histories import START, intervals_in, made_up_part, recording, recordings_in
 
@@ -26,6 +28,10 @@ def _save(recorder, parts):
     for part in parts:
         recorder.add(part)
         wait_until(lambda: not recorder.progress.waiting_intervals)
+
+
+def _no_space(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
 
 
 def _small(numbers, **options):
@@ -96,6 +102,28 @@ def test_what_is_older_than_keep_is_deleted(tmp_path):
     assert [file.number for file in history_files(str(tmp_path))] == [2, 3, 4]
 
 
+def test_a_capture_from_the_future_holds_up_nothing(tmp_path):
+    _three_captures(tmp_path)
+    _age(tmp_path, (-400, 8, 6))
+    with recording(tmp_path) as recorder:
+        _save(recorder, _small([3]))
+    assert [file.number for file in history_files(str(tmp_path))] == [3, 4]
+
+
+def test_what_is_too_old_is_deleted_also_while_the_disk_is_full(tmp_path, monkeypatch):
+    with recording(tmp_path, Retention(seconds=0.2)) as recorder:
+        _save(recorder, _small([0]))
+        monkeypatch.setattr(CaptureDatabase, "insert", _no_space)
+        wait_until(lambda: recorder.add(made_up_part(1, threads=1)) or not history_files(str(tmp_path)))
+
+
+def test_under_sudo_a_folder_that_others_can_write_to_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(folder_module, "sudo_caller", lambda: Caller(os.getuid(), os.getgid()))
+    tmp_path.chmod(0o777)
+    with pytest.raises(UsageError, match="other users can write to it"), recording(tmp_path):
+        pass
+
+
 def test_a_clock_that_leaps_ahead_deletes_nothing(tmp_path, monkeypatch):
     _three_captures(tmp_path)
     with recording(tmp_path) as recorder:
@@ -115,28 +143,37 @@ def test_a_second_writer_is_refused(tmp_path):
         pass
 
 
-@pytest.mark.parametrize("remove", [shutil.rmtree, lambda folder: next(folder.iterdir()).unlink()])
+@pytest.mark.parametrize(
+    "remove",
+    [
+        shutil.rmtree,
+        lambda folder: folder.rename(f"{folder}.old"),
+        lambda folder: next(folder.iterdir()).unlink(),
+        lambda folder: next(folder.iterdir()).write_bytes(b""),
+    ],
+)
 def test_it_goes_on_after_the_user_has_removed_the_open_capture(tmp_path, remove):
-    with recording(tmp_path / "history") as recorder:
+    with recording(tmp_path / "history", told=(told := [])) as recorder:
         _save(recorder, _small(range(2)))
         remove(tmp_path / "history")
         _save(recorder, parts := _small(range(2, 5)))
         assert recorder.progress.dropped_intervals == 1
+    assert told[-1].endswith("goes on; 1 interval was not saved")
+    for path in (tmp_path / "history").iterdir():
+        if not path.stat().st_size:
+            path.unlink()
     assert [each.time for each in intervals_in(tmp_path / "history")] == [
         part.counts.time for part in parts[1:]
     ]
 
 
 def test_what_waits_for_the_disk_is_bounded_and_the_rest_stays_whole(tmp_path, monkeypatch):
-    def fail(*_):
-        raise OSError(28, "No space left on device")
-
     told = []
     monkeypatch.setattr(disk_thread, "MOST_WAITING_BYTES", 30_000)
     with recording(tmp_path, told=told) as recorder:
         _save(recorder, _small(range(2)))
         with monkeypatch.context() as full:
-            full.setattr(CaptureDatabase, "insert", fail)
+            full.setattr(CaptureDatabase, "insert", _no_space)
             for part in _small(range(2, 40)):
                 recorder.add(part)
                 wait_until(lambda: told)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sqlite3
 from datetime import datetime
 
 from ebpmu.agent.recorder.folder import DRAFT_NAME, HistoryFolder
@@ -12,6 +13,8 @@ from ebpmu.capture.intervals.rows import TABLES
 from ebpmu.capture.schema import RECORDING_VERSION, Record
 from ebpmu.host.sudo import create_for_caller
 from ebpmu.results.profile import Profile
+
+_OF_THE_FILE = sqlite3.SQLITE_ERROR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB
 
 
 class CaptureFile:
@@ -70,6 +73,11 @@ class CaptureFile:
             )
         except OSError:
             return True
+
+    def is_ruined_by(self, error: Exception) -> bool:
+        """Tells whether the error is about this file, so that another try cannot help but a new capture can."""
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        return self._published is not None and code in _OF_THE_FILE
 
     def append(self, interval: Record, samples: Profile | None) -> None:
         database = self._connected()

@@ -38,7 +38,7 @@ class DiskThread:
         self._changed = threading.Condition()
         self._waiting: deque[Write] = deque()
         self._has_news = self._is_ending = self._is_failing = False
-        self._saved = self._dropped = self._bytes = 0
+        self._saved = self._dropped = self._told = self._bytes = 0
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
         self._thread.start()
 
@@ -69,6 +69,9 @@ class DiskThread:
             self._is_ending = self._has_news = True
             self._changed.notify()
         self._thread.join(_PATIENCE_AT_THE_END_SECONDS)
+        self._dropped += self.progress.waiting_intervals
+        if losses := self._losses(""):
+            self._tell(losses)
 
     def _run(self) -> None:
         current: CaptureFile | None = None
@@ -92,27 +95,36 @@ class DiskThread:
 
     def _try(self, write: Write) -> bool:
         """Returns whether to go on with the next."""
-        is_gone = write.file.is_gone
+        problem, is_lost = None, write.file.is_gone
         try:
-            if not is_gone:
+            if not is_lost:
                 write.do()
         except (OSError, sqlite3.Error) as error:
-            if not self._is_failing:
-                self._tell(f"cannot record to {self._folder.path!r}: {cause_of(error)}; trying again later")
-            self._is_failing = True
-            # A sum only saves room, and needs more of it for a moment than an interval does.
-            if write.intervals:
-                return False
-        else:
-            if self._is_failing and not is_gone:
-                self._tell(f"recording to {self._folder.path!r} goes on")
-                self._is_failing = False
+            problem, is_lost = cause_of(error), write.file.is_ruined_by(error)
+        with suppress(OSError):  # also after a failure, since that may make the room
+            self._bytes = self._folder.tidy(write.file.bytes)
+        if problem or is_lost:
+            self._tell_of_problem(problem or "its open capture was moved, deleted or replaced")
+        # A sum only saves room, and needs more of it for a moment than an interval does.
+        if problem and write.intervals and not is_lost:
+            return False
         with self._changed:
-            if is_gone:
+            if is_lost:
                 self._drop_rest_of(write.file)
             self._waiting.popleft()
-            self._saved += 0 if is_gone else write.intervals
-            self._dropped += write.intervals if is_gone else 0
-        with suppress(OSError):
-            self._bytes = self._folder.tidy(write.file.bytes)
+            self._saved += 0 if is_lost else write.intervals
+            self._dropped += write.intervals if is_lost else 0
+        if self._is_failing and not (problem or is_lost):
+            self._is_failing = False
+            self._tell(f"recording to {self._folder.path!r} goes on{self._losses('; ')}")
         return True
+
+    def _tell_of_problem(self, problem: str) -> None:
+        if not self._is_failing:
+            self._tell(f"cannot record to {self._folder.path!r}: {problem}; trying again later")
+        self._is_failing = True
+
+    def _losses(self, before: str) -> str:
+        """Words the intervals that have been dropped since the last call."""
+        count, self._told = self._dropped - self._told, self._dropped
+        return f"{before}{count:,} interval{' was' if count == 1 else 's were'} not saved" if count else ""

@@ -54,8 +54,12 @@ class HistoryFolder:
             descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | flags)
         with ExitStack() as on_failure:
             on_failure.callback(os.close, descriptor)
+            status, caller = os.fstat(descriptor), sudo_caller()
+            # SQLite opens files by name, so whoever can put a link there could aim root at any file.
+            if caller and (status.st_uid not in (0, caller.uid) or status.st_mode & stat.S_IWOTH):
+                raise OSError(errno.EACCES, "other users can write to it; name a folder of your own")
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if is_new and (caller := sudo_caller()):
+            if is_new and caller:
                 with suppress(PermissionError):  # a file system without owners
                     os.fchown(descriptor, caller.uid, caller.gid)
             if not os.access(f"/proc/self/fd/{descriptor}", os.W_OK, effective_ids=True):
@@ -88,16 +92,20 @@ class HistoryFolder:
 
     def begin_capture(self) -> int:
         """Takes all that is in the folder for closed, and returns the number for the next capture."""
-        if not os.stat(self.path_of("")).st_nlink:
-            self._open()  # it has been removed
+        if not (os.path.exists(self.path) and os.path.samefile(self.path, self.path_of(""))):
+            self._closed.clear()
+            self._open()  # it has been moved or removed
         self.remove(DRAFT_NAME)
         files, known = history_files(self.path_of("")), {each.name for each in self._closed}
         self._closed.clear()
-        for name in (file.name for file in files):
+        ended = now = time.time()
+        for name in (file.name for file in reversed(files)):
             with suppress(FileNotFoundError):
                 if name in known or self._is_ours(name):
                     status = os.lstat(self.path_of(name))
-                    self._closed.append(_Closed(name, status.st_size, status.st_mtime))
+                    # One from a clock that was ahead is as old as the next, or it would hold up all the rest.
+                    ended = status.st_mtime if status.st_mtime <= now else ended
+                    self._closed.appendleft(_Closed(name, status.st_size, ended))
         self._closed_bytes = sum(each.bytes for each in self._closed)
         self._last_number = max(self._last_number, files[-1].number if files else 0)
         return self._last_number + 1
@@ -129,7 +137,7 @@ class HistoryFolder:
         return self._closed_bytes + open_bytes
 
     def _now(self) -> float:
-        """Ignores a step forward for as long as --keep, so that a wrong clock cannot wipe the history."""
+        """Ignores for as long as --keep a step forward that we have seen, which might wipe the history."""
         since_boot, now = time.clock_gettime(time.CLOCK_BOOTTIME), time.time()
         if now - since_boot < self._clock_offset + 1:
             self._stepped_at = None

@@ -261,6 +261,9 @@ INLINE void end_slice(u64 self, u64 next, enum departure departure)
 					blame_turns(&blame, queue, start_ns, arrived_ns);
 			}
 		}
+	} else if (!waiter->since_ns && (settings.by_name || settings.by_user || settings.by_cgroup)) {
+		/* Python may have found it asleep at the start, when it was still a target. */
+		record_of(control, &who, control->cut_ns & 1, 0);
 	}
 	/* The copy in `straddlers` has to be there before Python can see that the wait is over. */
 	FENCE();
@@ -344,13 +347,14 @@ INLINE void blame_running_task(const struct blame *blame, const struct run_queue
 		blame_holder(blame, &running->who, ns);
 }
 
-INLINE void charge_before_move(struct waits_control *control, struct waiter *waiter, u64 now_ns)
+INLINE void charge_before_move(struct waits_control *control, struct waiter *waiter, u32 cpu, u64 now_ns)
 {
 	u64 cut_ns = control->cut_ns, start_ns, slice_start_ns;
-	struct run_queue *queue = run_queue_of(waiter->cpu - 1);
+	struct run_queue *queue = run_queue_of(waiter->cpu - 1), *next_queue = run_queue_of(cpu);
 	struct blame blame = {control, 0, cut_ns & 1};
 
-	if (!queue)
+	/* A task that sleeps is moved as it wakes. Its sleep can wait unless the two CPUs have different rows. */
+	if (!queue || !next_queue || (!waiter->ready_ns && queue->scope == next_queue->scope))
 		return;
 	start_ns = split_at_cut(control, waiter, cut_ns, now_ns, 0);
 	FENCE();
@@ -380,8 +384,8 @@ RAW_TP_PROGRAM int on_migrate(u64 *arguments)
 		return 0;
 	if (!settings.has_state_argument && !waiter->ready_ns && waiter->departure == LEFT_UNKNOWN)
 		waiter->ready_ns = waiter->since_ns;
-	if (waiter->ready_ns && waiter->is_target)
-		charge_before_move(control, waiter, now_ns);
+	if (waiter->is_target)
+		charge_before_move(control, waiter, arguments[1], now_ns);
 	waiter->cpu = (u32)arguments[1] + 1;
 	waiter->queued_ns = now_ns;
 	return 0;

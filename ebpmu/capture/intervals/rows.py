@@ -75,12 +75,11 @@ class IntervalPacker:
         numbers = self.tasks.of(counts.threads, counts.processes)
         rows = sorted(zip(numbers, counts.threads, strict=True), key=itemgetter(0))
         latest = latest_by_thread(counts.threads)
-        small_by_key = self._by_key(small)
-        keys = [each.key for _, each in rows] if small else [None] * len(rows)
+        keys = [each.key for _, each in rows]
         amounts = [
             *_columns_of([each.usage for _, each in rows], width),
             *_columns_of([each.waits or NO_WAITS for _, each in rows], len(NO_WAITS)),
-            *_columns_of([small_by_key.get(key, _NO_DELAYS) for key in keys], KINDS),
+            *_columns_of([small.get(key, _NO_DELAYS) for key in keys], KINDS),
         ]
         waits = [sum(column) for column in amounts[width:-KINDS]]
         redundancy.take_out(amounts, width)
@@ -109,14 +108,6 @@ class IntervalPacker:
         )
         record = *head, self.tasks.take_new(), zlib.compress(b"".join(map(pack_table, tables)))
         return *record, crc_of(record)
-
-    @staticmethod
-    def _by_key(small: Mapping[Task, list[int]]) -> dict[object, Sequence[int]]:
-        by_key: dict[object, Sequence[int]] = {}
-        for task, own in small.items():
-            if (other := by_key.setdefault(task.key, own)) is not own:
-                by_key[task.key] = list(map(sum, zip(own, other, strict=True)))
-        return by_key
 
     def _delay_columns(
         self, named: list[tuple[Task, Task, int]], numbers: dict[object, int], counts: Counts

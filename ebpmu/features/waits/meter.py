@@ -27,6 +27,7 @@ from ebpmu.host import processes
 from ebpmu.host.process_names import describe_processes
 from ebpmu.model.counts import OLDER_THAN_SESSION, Process, ThreadUsage, latest_by_thread
 from ebpmu.model.grouping import TopologyScope
+from ebpmu.model.losses import Loss
 from ebpmu.results.counts_sum import CountsSum
 
 
@@ -38,8 +39,9 @@ class WaitMeter:
     ) -> None:
         self._plan, self._counting, self._empty = plan, counting, counter_set.empty
         self._sees_ids = plan.names_tasks or processes.is_in_initial_pid_namespace()
-        self._quotas = Quotas()
+        self._quotas = Quotas(sees_every_task=plan.target.is_everyone and not plan.target.cpus)
         self._programs = WaitPrograms(plan, counting, counter_set.topology.place_of, resources)
+        counting.drain()  # a task that has run until now is still unknown to our programs
         self._open = OpenWaits(self._programs, plan.names_tasks)
         self._sleepers = Sleepers(self._programs.cut_ns)
         self._containers_version = counting.containers.version
@@ -76,6 +78,13 @@ class WaitMeter:
             self._open.unseen[thread] = process, cgroup, tid
             if stat.is_runnable:
                 self._open.unseen_ready_ns[thread] = self._programs.cut_ns
+        # Counting has numbered the tasks that were born while we prepared.
+        for tid, (thread, process) in self._counting.living_tasks.born_in_session().items():
+            if listed := self._sleepers.threads.pop(OLDER_THAN_SESSION | tid, None):
+                self._sleepers.threads[thread] = listed._replace(thread=thread, process=process)
+                self._open.renumber(listed.thread, thread, process)
+        if self._plan.waits:
+            self._quotas.watch({(each.cgroup, each.pid) for each in self._sleepers.threads.values()})
 
     def cut(self, monotonic_ns: int) -> None:
         self._programs.cut(monotonic_ns)
@@ -89,7 +98,11 @@ class WaitMeter:
         unseen = self._open.find_unseen(latest.keys() | {each.thread for each in waiters})
         open_ns = self._charge_to_cut(waiters + unseen)
         records, delays = programs.take_records(), programs.take_delays()
-        self._open.saw({each.thread for each in records} - {each.thread for each in unseen})
+        ran = {each.thread for each in records} - {each.thread for each in unseen}
+        # One that was born while we prepared may have been listed before it had run.
+        listed_too = {OLDER_THAN_SESSION | each.tid for each in records if each.thread < OLDER_THAN_SESSION}
+        listed_too &= self._open.unseen.keys()
+        self._open.saw(ran | listed_too)
 
         cgroups = {each.cgroup for each in records} | {who[2] for who in delays.tasks.values()}
         origins = self._counting.origins(cgroups)
@@ -105,12 +118,15 @@ class WaitMeter:
             total.delays.add(named_delays(delays, programs.places, origins, targets))
         if names_tasks:
             joined.add_sleeps(self._follow_sleepers(records, usages, latest))
+        self._sleepers.forget(listed_too)
+        if (lost := programs.take_losses()).keys() & {Loss.WAITS_MAP_FULL, Loss.SKIPPED_HOOKS}:
+            self._sleepers.forget_dead()
         if self._plan.wait_events:
             last_sleeps, throughout = self._sleepers.end_interval(programs.cut_ns)
             slept_ns = programs.cut_ns - programs.previous_cut_ns
             joined.add_sleeps(last_sleeps + [(each, slept_ns) for each in throughout])
         threads = joined.joined()
-        drained = drained._replace(threads=threads, lost=drained.lost + programs.take_losses())
+        drained = drained._replace(threads=threads, lost=drained.lost + lost)
         return (
             with_wait_events(drained, self._plan.scope, self._plan.waits)
             if self._plan.wait_events

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from ebpmu.bpf import abi
 from ebpmu.features.waits.programs import WaitPrograms
 from ebpmu.features.waits.records import Waiter
-from ebpmu.host.processes import task_stat
+from ebpmu.host.processes import process_of, task_stat
 
 # To name a task that has not run since the start, all such tasks have to be looked up in /proc.
 _WORTH_A_SEARCH_NS = 20_000_000
@@ -13,13 +13,18 @@ _WORTH_A_SEARCH_NS = 20_000_000
 
 class OpenWaits:
     def __init__(self, programs: WaitPrograms, asks_proc: bool) -> None:
-        self._programs, self._asks_proc = programs, asks_proc and not programs.has_state
+        self._programs, self._asks_proc = programs, asks_proc
         self.unseen: dict[int, tuple[int, int, int]] = {}
         """It has the process, the cgroup and the tid of each thread that has not run since the start."""
         self.unseen_ready_ns: dict[int, int] = {}
         """Those of them that are runnable have been so since this time."""
         self._searched_for: set[int] = set()
         self._runnable_since: set[int] = set()
+
+    def renumber(self, listed: int, thread: int, process: int) -> None:
+        self.unseen[thread] = process, *self.unseen.pop(listed)[1:]
+        if listed in self.unseen_ready_ns:
+            self.unseen_ready_ns[thread] = self.unseen_ready_ns.pop(listed)
 
     def saw(self, threads: Iterable[int]) -> None:
         if self.unseen:
@@ -43,6 +48,8 @@ class OpenWaits:
                     and 0 < waiter.ready_ns < programs.cut_ns - _WORTH_A_SEARCH_NS
                 ):
                     unnamed.add(waiter.ready_ns)
+            elif waiter.departure == abi.LEFT_UNKNOWN and not self._asks_proc:
+                continue  # BPF charges all of this wait when it ends
             elif waiter.is_target and (
                 ready := waiter if waiter.ready_ns else self._ask_proc(pointer, waiter)
             ):
@@ -67,7 +74,7 @@ class OpenWaits:
         for thread, ready_ns in list(self.unseen_ready_ns.items()):
             process, cgroup, tid = self.unseen[thread]
             if thread not in ran and (stat := task_stat(tid)) and stat.is_runnable:
-                who = thread, process, cgroup, stat.name, tid, process & ~abi.SERIAL_BY_ID
+                who = thread, process, cgroup, stat.name, tid, process_of(tid) or 0
                 found.append(Waiter(*who, 0, ready_ns, 0, 0, 0, stat.cpu + 1, abi.LEFT_RUNNABLE, 1, 0, 0))
             else:
                 del self.unseen_ready_ns[thread]

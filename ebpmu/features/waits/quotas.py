@@ -6,7 +6,7 @@ No tracepoint tells of throttling, and a throttled task looks like one that wait
 import os
 import posixpath
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ebpmu.host import cgroups
@@ -32,10 +32,13 @@ class Quota:
     """cpu.stat has reported this much more than we have given to threads. It books a stretch at its end."""
     claimed_ns: int = 0
     throttled_at_ns: int = 0
+    read_at_ns: int | None = None
 
 
 class Quotas:
-    def __init__(self) -> None:
+    def __init__(self, sees_every_task: bool = True) -> None:
+        """Unless it `sees_every_task`, a cgroup can be throttled in a drain in which nobody asks about it."""
+        self._watched: set[str] | None = None if sees_every_task else set()
         self._is_v1 = cgroups.has_v1_controller("cpu")
         self._tree = self._find_tree()
         self.notes = (NO_QUOTAS,) if not self._tree and (self._is_v1 or not cgroups.find_tree()) else ()
@@ -47,7 +50,10 @@ class Quotas:
         for _, path in cgroups.walk(self._tree) if self._tree else ():
             self._chain(path)
         self._folders = len(self._chains)
-        self._quotas = {path: Quota(each.throttles, each.throttled_ns) for path, each in self._quotas.items()}
+        self._quotas = {
+            path: Quota(each.throttles, each.throttled_ns, read_at_ns=self._drain_ns)
+            for path, each in self._quotas.items()
+        }
         self._most_folders = 2 * len(self._quotas) + _SPARE_FOLDERS
 
     def _find_tree(self) -> Mount | None:
@@ -65,6 +71,14 @@ class Quotas:
             point = self._tree.point
             self._quotas = {path: each for path, each in self._quotas.items() if os.path.isdir(point + path)}
             self._most_folders = 2 * len(self._quotas) + _SPARE_FOLDERS
+        if self._watched:
+            chains = {path: self._chain(path, with_unused=True) for path in self._watched}
+            self._watched = {path for path, chain in chains.items() if any(each.read_at_ns for each in chain)}
+
+    def watch(self, processes: Iterable[tuple[str | None, int | None]]) -> None:
+        """Reads the quotas above these cgroups and pids at every drain, if that is needed."""
+        for cgroup, pid in processes if self._watched is not None else ():
+            self.above(cgroup, pid)
 
     def may_have_throttled(self, tasks: int) -> bool:
         """Tells whether to ask about so many tasks. On v1 it can be cheaper to read every cgroup first."""
@@ -83,7 +97,10 @@ class Quotas:
             return []
         if self._is_v1 and pid:
             cgroup = self._v1_path(pid) or cgroup
-        return self._chain(cgroups.path_below(self._tree, cgroup or "/"), with_unused)
+        path = cgroups.path_below(self._tree, cgroup or "/")
+        if (chain := self._chain(path, with_unused)) and self._watched is not None:
+            self._watched.add(path)
+        return chain
 
     def _v1_path(self, pid: int) -> str | None:
         if pid not in self._v1_paths:
@@ -124,6 +141,12 @@ class Quotas:
         if has_grown or not quota.period_ns:
             period = read_or_empty(f"{folder}/{'cpu.cfs_period_us' if self._is_v1 else 'cpu.max'}").split()
             quota.period_ns = 1000 * int(period[-1]) if period else _DEFAULT_PERIOD_NS
+        read_at_ns, quota.read_at_ns = quota.read_at_ns, self._drain_ns
+        if self._watched is not None and read_at_ns and read_at_ns < self._previous_drain_ns:
+            # It is not known when that was, so it explains no wait, and excuses all.
+            quota.throttles, quota.throttled_ns, quota.is_throttled = throttles, throttled_ns, has_grown
+            quota.unclaimed_ns = quota.claimed_ns = 0
+            return
         if has_grown:
             quota.throttled_at_ns = self._drain_ns
         carried_ns = quota.unclaimed_ns - quota.claimed_ns if quota.is_throttled else 0

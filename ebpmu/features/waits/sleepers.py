@@ -1,7 +1,8 @@
 """Charges the time that threads have slept since they last ran, which BPF tells only when they wake."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
+from ebpmu.host.processes import thread_lives
 from ebpmu.model.counts import Container, ThreadUsage
 
 
@@ -22,6 +23,16 @@ class Sleepers:
 
     def add(self, thread: ThreadUsage, until_ns: int) -> None:
         self.threads[thread.thread], self._until_ns[thread.thread] = thread, until_ns
+
+    def forget(self, serials: Iterable[int]) -> None:
+        for serial in serials:
+            self.wake(serial, 0)
+
+    def forget_dead(self) -> None:
+        """Finds the threads whose last record has been lost."""
+        self.forget(
+            [serial for serial, each in self.threads.items() if each.tid and not thread_lives(each.tid)]
+        )
 
     def end_interval(self, end_ns: int) -> tuple[list[tuple[ThreadUsage, int]], list[ThreadUsage]]:
         """Returns the last sleep of the threads that have run, and the threads that have slept throughout."""
