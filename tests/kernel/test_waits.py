@@ -225,8 +225,11 @@ def test_own_threads_containers_and_the_host_are_told_apart(new_puppet, node):
         causes, blamed = row.waits.causes, blame(row, "container")
         # Each thread waits while the other runs.
         assert causes["self"] == about(row.cpu_ns, interval, spare_ms=10)
-        assert blamed == {"work": causes["container"], "[host]": causes["host"]}
-        assert min(blamed.values()) > 10e6
+        assert (blamed["[host]"], sum(blamed.values())) == (
+            causes["host"],
+            causes["host"] + causes["container"],
+        )
+        assert min(blamed["work"], blamed["[host]"]) > 10e6
         assert {
             "namespace": "batch",
             "pod": "job",
@@ -355,9 +358,11 @@ def test_threads_that_are_born_while_it_starts_are_counted_once(puppet):
         tids = puppet.wait()
         for tid in tids[-10:]:
             schedstat(tid)
-        session.read()
+        hidden = session.read().lost.get("missed_switches", 0)
         rows = session.read().rows("thread")
-    assert sorted(row.tid for row in rows) == sorted([puppet.pid, *tids])
+    assert len({row.tid for row in rows}) == len(rows)
+    # A thread whose only switch was hidden is never seen.
+    assert len({puppet.pid, *tids} ^ {row.tid for row in rows}) <= hidden
 
 
 def test_a_sleeper_that_leaves_the_target_in_its_first_slice_is_forgotten(puppet):

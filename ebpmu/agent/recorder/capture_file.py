@@ -75,7 +75,7 @@ class CaptureFile:
             return True
 
     def is_ruined_by(self, error: Exception) -> bool:
-        """Tells whether the error is about this file, so that another try cannot help but a new capture can."""
+        """Tells whether the error is about this file, so that only a new capture can help."""
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         return self._published is not None and code in _OF_THE_FILE
 

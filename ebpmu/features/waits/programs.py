@@ -86,6 +86,7 @@ class WaitPrograms:
         abi.waits_control.cut_ns.write(self._control, self.cut_ns)
         abi.waits_control.started_ns.write(self._control, self.cut_ns)
         self.expect_unseen_waiters(True)
+        self._give_scopes(self._machine.online_cpus())
         for name in hooks:
             self._programs[name].attach(_TRACEPOINTS[name], resources)
         self._losses = Counter[str]()
@@ -102,6 +103,11 @@ class WaitPrograms:
     def flush(self) -> None:
         """Ends the slice on every CPU, also on one that is not counted, whose task would seem to wait."""
         online = self._machine.online_cpus()
+        self._give_scopes(online)
+        for cpu in online:
+            self._programs["flush"].run_on(cpu, 0)
+
+    def _give_scopes(self, online: frozenset[int]) -> None:
         for cpu in (online & self._plan.cpus) - self._placed:
             place = self._place_of(cpu).widened_to(self._plan.scope)
             if place not in self.places:
@@ -110,8 +116,6 @@ class WaitPrograms:
                 self._run_queues, self.places.index(place), base=cpu * abi.run_queue.SIZE
             )
             self._placed.add(cpu)
-        for cpu in online:
-            self._programs["flush"].run_on(cpu, 0)
 
     def waiters(self, may_be_runnable: Callable[[int], bool]) -> Iterator[tuple[bytes, Waiter]]:
         """Yields the pointer and the state of each task that has waited for a CPU since before the cut.
