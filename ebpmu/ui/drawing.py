@@ -1,15 +1,16 @@
 """Lays the view out as lines of styled text. Only the rows on screen are formatted."""
 
+import sys
 import textwrap
-from collections.abc import Iterator
 
 from ebpmu.exporters.text import formatting
+from ebpmu.exporters.text.layout import fit_path
 from ebpmu.exporters.text.notes import loss_notes, texts_of
 from ebpmu.model.counts import unavailable_lines
-from ebpmu.results.columns import Column, Quantity
+from ebpmu.results.columns import Column, Quantity, row_name
 from ebpmu.results.counts import Counts
-from ebpmu.ui import keys
 from ebpmu.ui.grid import LONGEST_TITLE, Line, fitting_headings, grid_lines, headings
+from ebpmu.ui.help import help_lines
 from ebpmu.ui.state import EXIT_MEMORY_SECONDS, Mode, View
 from ebpmu.ui.units import rate_text
 
@@ -20,25 +21,15 @@ _RATE_WIDTH = len("~999.99 GB/s")
 _FOOTERS = {
     Mode.TABLE: "q quit  ? help  ←→ sort  / filter  g group  t trace",
     Mode.FILTER: "Enter keeps it, Esc clears it",
-    Mode.HELP: "Any key returns",
-    Mode.TRACE: "Esc back  t trace again  q quit",
+    Mode.TRACE: "Esc back  s save  t trace again  q quit",
 }
-_LEGEND = (
-    "CPU% is a share of one CPU; k, M and G are powers of 1000.",
-    "~ an estimate   > a lower bound   n/a not measured   MPKI misses/1000 instr.",
-)
-_WAITS_LEGEND = (
-    "RUNQ% waiting for a CPU   THROTTLED% the part of it that a CPU quota caused",
-    "BLOCKED% asleep   IOWAIT% the part of it on a disk   P50, P99 of single waits",
-    "Waits are added over a row's threads, so they can exceed 100%.",
-)
 
 
 def screen_lines(view: View, width: int, height: int) -> list[Line]:
     """Returns exactly `height` lines, which the terminal crops to the width."""
     if view.mode == Mode.HELP:
-        lines = list(_help(view))
-    elif view.mode == Mode.TRACE:
+        return help_lines(view, width, height)
+    if view.mode == Mode.TRACE:
         from ebpmu.ui.hot_functions import findings_lines
 
         lines = [_title(view, width), *findings_lines(view.findings, width, height - 2)]
@@ -55,7 +46,7 @@ def screen_lines(view: View, width: int, height: int) -> list[Line]:
         first = view.cursor // view.page_rows * view.page_rows
         shown = view.rows[first : first + view.page_rows]
         titles = fitting_headings(view, width)
-        lines += grid_lines(view, view.counts.seconds, shown, titles, view.cursor - first)
+        lines += grid_lines(view, view.counts.seconds, shown, titles, view.cursor - first, width)
         lines += [*[Line()] * (height - 1 - len(lines) - len(verdict)), *verdict]
     else:
         lines = [_title(view, width), [], [("Measuring the first interval...", "dim")]]
@@ -79,7 +70,7 @@ def plain_frame(view: View, width: int | None = None, most_lines: int | None = N
         below = [[(line, "")] for line in ["", *sentences]] if sentences else []
     shown = view.rows if most_lines is None else view.rows[: max(1, most_lines - len(lines + below) - 2)]
     titles = fitting_headings(view, width) if width and view.schema.has_waits else headings(view.columns)
-    lines += [*grid_lines(view, view.counts.seconds, shown, titles, None), *below]
+    lines += [*grid_lines(view, view.counts.seconds, shown, titles, None, width), *below]
     return "".join("".join(formatting.printable(part) for part, _ in line).rstrip() + "\n" for line in lines)
 
 
@@ -102,13 +93,23 @@ def _verdict(view: View, counts: Counts) -> list[Line]:
 
 
 def _title(view: View, width: int) -> Line:
-    grouping = f"threads of {view.opened.comm} ({view.opened.pid or '-'})" if view.opened else f"by {view.by}"
     state = " PAUSED " if view.paused else ""
     clock = f" {view.counts.seconds:.2f} s to {view.counts.time.astimezone():%H:%M:%S}" if view.counts else ""
-    subject = f"  {grouping}, {view.target} "
     room = max(0, width - len("ebpmu top") - len(state) - len(clock))
+    subject = f"  {_subject(view, room - 3 if width else sys.maxsize)} "
     subject = f"{subject:{room}.{room}}" if width else subject
     return [("ebpmu top", "bold"), (subject, ""), (state, "reverse yellow"), (clock, "dim")]
+
+
+def _subject(view: View, room: int) -> str:
+    grouping = f"by {view.by}"
+    if view.opened:
+        row = view.opened[-1]
+        grouping = "processes of " if view.shown_by.task_key == "process" else "threads of "
+        own_id = "" if row.process is None else f" ({row.pid or '-'})"
+        grouping += fit_path(row_name(row), room - len(grouping)) + own_id
+    target = fit_path(view.target, room - len(grouping) - 2) if "/" in view.target else view.target
+    return f"{grouping}, {target}"
 
 
 def _sockets(counts: Counts, most_lines: int | None) -> list[Line]:
@@ -186,23 +187,12 @@ def _total(view: View, counts: Counts, column: Column, name_width: int, width: i
     ]
 
 
-def _help(view: View) -> Iterator[Line]:
-    yield [("Keys", "bold")]
-    yield from ([(f"  {key:19}", "cyan"), (action, "")] for key, action in keys.HELP)
-    yield []
-    yield from ([(line, "")] for line in _LEGEND + _WAITS_LEGEND * view.schema.has_waits)
-    if view.counts:
-        yield []
-        yield from ([(line, "dim")] for line in formatting.event_note_lines(view.counts.schema.all_events))
-
-
 def _footer(view: View) -> Line:
     if view.mode == Mode.FILTER:
         return [(f"Filter: {view.filter}", "bold"), (" ", "reverse"), (f"  {_FOOTERS[view.mode]}", "dim")]
     if view.mode != Mode.TABLE:
         return [(_FOOTERS[view.mode], "dim")]
     place = f"{view.cursor + 1}/{len(view.rows)}  " if view.rows else ""
-    deeper = "  Enter threads" if view.by.task_key == "process" else ""
-    hint = "  Esc back" if view.filter or view.opened else deeper
+    hint = "  Enter opens" * view.can_open + "  Esc back" * bool(view.filter or view.opened)
     typed = f"Filter: {view.filter}  " if view.filter else ""
     return [(typed, "bold"), (place, ""), (_FOOTERS[view.mode] + hint, "dim")]

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from itertools import chain
 
 from ebpmu.exporters.text import formatting
+from ebpmu.exporters.text.layout import fit_path
+from ebpmu.model.grouping import CGROUP_KEYS
 from ebpmu.results.columns import (
     BLOCKED,
     BY_ID,
@@ -29,7 +31,7 @@ LONGEST_TITLE = 24
 _LONGEST_ARGUMENTS = 200
 _ID_WIDTH = 7
 _LEAST_NUMBER_WIDTH, _LATENCY_WIDTH = 5, len("~990ms")
-_LEAST_NAME_WIDTH = 11
+_LEAST_NAME_WIDTH, _LEAST_PATH_WIDTH = 11, 24
 # These serve where the full titles do not fit. The totals above the table spell the events out.
 _SHORT_TITLES = {
     "instructions": "instr",
@@ -66,7 +68,8 @@ def _heading(column: Column, short: bool) -> str:
 
 def fitting_headings(view: View, width: int) -> dict[Column, str]:
     """Returns as many as fit, scrolled so that the sorted column is among them. Empty ones give way first."""
-    room = width - len("▼") - _LEAST_NAME_WIDTH - (_ID_WIDTH + 1) * len(view.shown_by.id_fields)
+    name_width = _LEAST_PATH_WIDTH if view.shown_by.task_key in CGROUP_KEYS else _LEAST_NAME_WIDTH
+    room = width - len("▼") - name_width - (_ID_WIDTH + 1) * len(view.shown_by.id_fields)
     room -= view.topdown.label_width + 1 if view.topdown else 0
 
     def fits(titles: dict[Column, str]) -> bool:
@@ -91,7 +94,12 @@ def _first_to_go(view: View) -> Iterator[Column]:
 
 
 def grid_lines(
-    view: View, seconds: float, rows: list[RowData], titles: dict[Column, str], cursor: int | None
+    view: View,
+    seconds: float,
+    rows: list[RowData],
+    titles: dict[Column, str],
+    cursor: int | None,
+    width: int | None,
 ) -> Iterator[Line]:
     id_titles = formatting.id_titles(view.shown_by)
     numbers = [[cell_text(column, row, seconds) for column in titles] for row in rows]
@@ -121,8 +129,10 @@ def grid_lines(
             *(id_.rjust(_ID_WIDTH) for id_ in ids),
             *map(str.rjust, numbers[index], widths),
             *([topdown.label(row).ljust(topdown.label_width)] if topdown else []),
-            row_name(row),
         ]
+        is_path = view.shown_by.task_key in CGROUP_KEYS
+        taken = sum(len(cell) + 1 for cell in cells)
+        cells.append(fit_path(row_name(row), width - taken) if width and is_path else row_name(row))
         style = "reverse" if index == cursor else "bold red" if row.overflow else "dim" if row.exited else ""
         detail = "(exited)" if row.exited else view.arguments_of(row)[:_LONGEST_ARGUMENTS]
         yield [(" ".join(cells) + " ", style), (detail, style or "dim")]

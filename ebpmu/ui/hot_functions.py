@@ -18,6 +18,9 @@ _OTHER_LINES = _TABLE_FRAME + 3
 
 def findings_lines(findings: TraceStatus, width: int, height: int) -> list[Line]:
     lines: list[Line] = [[(_status(findings), "bold")], []]
+    if findings.saving:
+        lines[1:1] = [[(line, "cyan")] for line in wrapped(findings.saving, max(width, LEAST_WIDTH))]
+        height -= len(lines) - 2
     width = max(width, LEAST_WIDTH)
     if findings.problem:
         return lines + [[(line, "yellow")] for line in wrapped(findings.problem, width)]

@@ -1,6 +1,7 @@
 """Names the keys in the terminal's bytes, and says what each does to the view."""
 
 import re
+import sys
 from collections.abc import Iterator
 
 from ebpmu.ui.state import Mode, View
@@ -30,10 +31,10 @@ HELP = (
     ("Left Right, < > s", "sort by another column; the +N that do not fit scroll in"),
     ("r", "reverse the order"),
     ("/", "filter by name, id, command line or cgroup"),
-    ("g G", "group by process, thread, comm, cgroup, container, cpu, core, socket"),
+    ("g G", "group by process, thread, comm, cgroup, container or CPU"),
     ("H", "switch between processes and threads"),
-    ("Enter", "open the selected process's threads"),
-    ("t", "trace the selected row: its hot functions for the sort column's event"),
+    ("Enter", "open the selected row: its processes, then its threads"),
+    ("t", "trace the row for the sort column's event; then s saves"),
     ("Esc", "clear the filter, or go back"),
     ("c", "show or hide command lines"),
     ("Space, p", "pause or resume the display; counting goes on"),
@@ -50,7 +51,10 @@ def decode_keys(typed: bytes) -> Iterator[str]:
 def press(view: View, key: str) -> bool:
     """Applies a key to the view, and returns False if the key quits."""
     if view.mode == Mode.HELP:
-        view.mode = Mode.TABLE
+        if (lines := _cursor_step(view, key)) is None:
+            view.mode, view.help_line = Mode.TABLE, 0
+        else:
+            view.help_line += lines
     elif view.mode == Mode.FILTER:
         _edit_filter(view, key)
         view.arrange()
@@ -60,6 +64,7 @@ def press(view: View, key: str) -> bool:
         view.trace()
     elif view.mode == Mode.TRACE:
         view.mode = Mode.TABLE if key in ("escape", "backspace", "enter") else Mode.TRACE
+        view.wants_saving |= key in ("s", "S")
     elif (rows := _cursor_step(view, key)) is not None:
         view.move(rows)
     else:
@@ -69,7 +74,7 @@ def press(view: View, key: str) -> bool:
 
 
 def _cursor_step(view: View, key: str) -> int | None:
-    everything = len(view.rows)
+    everything = sys.maxsize
     steps = {"down": 1, "j": 1, "page-down": view.page_rows, "end": everything}
     return (steps | {"up": -1, "k": -1, "page-up": -view.page_rows, "home": -everything}).get(key)
 
@@ -100,7 +105,7 @@ def _command(view: View, key: str) -> None:
         case "H":
             view.toggle_threads()
         case "enter":
-            view.open_threads()
+            view.open_selected()
         case "escape" | "backspace":
             view.go_back()
         case "c":

@@ -40,6 +40,8 @@ class LiveScreen:
         self._trace: RowTrace | None = None
         self._terminal = Terminal(write)
         self._signals = signals
+        self.saved: list[str] = []
+        """These lines tell of the traces that were to be saved. They are printed when the view has closed."""
         self.closed_by_user = False
         """It is true once a key has closed the view, or the terminal has gone away."""
 
@@ -79,6 +81,9 @@ class LiveScreen:
     def _steer_trace(self) -> None:
         view = self._view
         row, view.to_trace = view.to_trace, None
+        if view.wants_saving and self._trace:
+            self._trace.save()
+        view.wants_saving = False
         if row or view.mode != Mode.TRACE:
             self._end_trace()
         if row and view.mode == Mode.TRACE and view.counts:
@@ -97,6 +102,7 @@ class LiveScreen:
     def _end_trace(self) -> None:
         if self._trace:
             self._trace.close()
+            self.saved += filter(None, [self._trace.findings.saving])
             self._trace = None
 
     def _draw(self) -> None:

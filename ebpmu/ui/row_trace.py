@@ -1,8 +1,10 @@
 """Traces one row of the live view, in a thread of its own so that counting and the keys go on."""
 
 import glob
+import os
 import threading
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
 from ebpmu.counting.loop import DrainLoop
@@ -15,6 +17,7 @@ from ebpmu.host.targets import require_alive
 from ebpmu.model.grouping import SCOPES, TopologyScope
 from ebpmu.model.target import Target
 from ebpmu.results.columns import row_name
+from ebpmu.results.profile import Profile
 from ebpmu.results.profile_sum import ProfileSum
 from ebpmu.results.row import RowData
 from ebpmu.sampling.config import Request
@@ -69,6 +72,22 @@ def _open_tracer(event: Event | str | None, label: str, target: Target, options:
     return Tracer(plan, label, [cpu_samples(request)])
 
 
+def _saved(profile: Profile) -> str:
+    """Writes a capture in the current folder, and returns its name."""
+    from ebpmu.capture.writing import CaptureWriter, unused_name
+
+    if not os.access(".", os.W_OK):
+        raise UsageError("cannot save, since the folder in which top was started is read-only")
+    with ExitStack() as resources:
+        writer = CaptureWriter(unused_name(), False, resources)
+        writer.begin(profile)
+    return writer.path
+
+
+def _problem_of(error: Exception) -> str:
+    return str(error) if isinstance(error, Error) else f"{_OUR_FAULT}: {error!r}"
+
+
 class RowTrace:
     """Replaces `findings` twice a second. It ends by itself, since the view may be left open for days."""
 
@@ -83,10 +102,33 @@ class RowTrace:
         self.findings = TraceStatus(row_name(row))
         self._row, self._event, self._options = row, event, options
         self._stopped, self._sampling_ended = threading.Event(), threading.Event()
-        threading.Thread(target=self._run, args=(places, whole), daemon=True).start()
+        self._saver: threading.Thread | None = None
+        self._is_saved = False
+        self._thread = threading.Thread(target=self._run, args=(places, whole), daemon=True)
+        self._thread.start()
+
+    def save(self) -> None:
+        """Ends the trace, if it still runs, and saves it once."""
+        if not self._is_saved and not (self._saver and self._saver.is_alive()):
+            self._saver = threading.Thread(target=self._save, daemon=True)
+            self._saver.start()
+
+    def _save(self) -> None:
+        self._thread.join()
+        if not (profile := self.findings.profile) or self.findings.problem:
+            return
+        try:
+            with as_our_errors():
+                path = _saved(profile)
+            self._is_saved, outcome = True, f"saved {path}; `ebpmu report {path}` opens it"
+        except Exception as error:
+            outcome = _problem_of(error)
+        self.findings = self.findings._replace(saving=outcome)
 
     def close(self) -> None:
-        """Ends the sampling. It does not wait for the lookup of source lines, which can take long."""
+        """Ends the sampling. Unless it is saving, it does not wait for the slow lookup of source lines."""
+        if self._saver:
+            self._saver.join()
         self._stopped.set()
         self._sampling_ended.wait()
 
@@ -99,8 +141,7 @@ class RowTrace:
                     self._follow(tracer, label)
         except Exception as error:
             # Nobody waits for this thread, so whatever escaped would leave the view at "Tracing" for good.
-            problem = str(error) if isinstance(error, Error) else f"{_OUR_FAULT}: {error!r}"
-            self.findings = self.findings._replace(problem=problem, is_running=False)
+            self.findings = self.findings._replace(problem=_problem_of(error), is_running=False)
         finally:
             self._sampling_ended.set()
 
@@ -108,7 +149,7 @@ class RowTrace:
         total = ProfileSum(tracer.start())
 
         def end_reason() -> object:
-            return self._stopped.is_set() or tracer.collector.end_reason
+            return self._stopped.is_set() or self._saver or tracer.collector.end_reason
 
         loop = DrainLoop(_UPDATE_SECONDS, TRACE_SECONDS, tracer.collect, end_reason, [tracer], DRAIN_SECONDS)
         while loop.wait():

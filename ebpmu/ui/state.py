@@ -4,7 +4,7 @@ import os
 from collections import Counter, deque
 from collections.abc import Hashable
 from enum import Enum, auto
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from ebpmu.exporters.metric_report import metric_reports
 from ebpmu.host.processes import command_line
@@ -14,6 +14,7 @@ from ebpmu.results.columns import BY_ID, BY_NAME, Column, Quantity, row_name, so
 from ebpmu.results.counts import Counts, Schema
 from ebpmu.results.profile import Profile
 from ebpmu.results.row import RowData
+from ebpmu.results.row_keys import task_key_of
 
 if TYPE_CHECKING:
     from ebpmu.features.topdown.report import TopdownReport
@@ -37,6 +38,13 @@ class TraceStatus(NamedTuple):
     profile: Profile | None = None
     problem: str | None = None
     is_running: bool = True
+    saving: str | None = None
+    """It says where the trace was saved, or why it was not."""
+
+
+def _task_part(row: RowData) -> Hashable:
+    """Returns the key of a row of tasks without its CPU, core or socket."""
+    return cast("tuple[Hashable, Hashable]", row.key)[0]
 
 
 class View:
@@ -56,8 +64,10 @@ class View:
         self.mode = Mode.TABLE
         self.filter = ""
         self.shows_arguments = True
-        self.opened: RowData | None = None
-        """The threads of this process are shown."""
+        self.opened: list[RowData] = []
+        """Each of these rows was opened from the one before, and the members of the last are shown."""
+        self.help_line = 0
+        self.wants_saving = False
         self.to_trace: RowData | None = None
         """A key sets it, and the screen, which owns the tracer, takes it."""
         self.findings = TraceStatus("")
@@ -90,7 +100,14 @@ class View:
 
     @property
     def shown_by(self) -> Grouping:
-        return self.by._replace(task_key="thread") if self.opened else self.by
+        if not self.opened:
+            return self.by
+        has_processes = self.by.task_key in CGROUP_KEYS and len(self.opened) == 1
+        return self.by._replace(task_key="process" if has_processes else "thread")
+
+    @property
+    def can_open(self) -> bool:
+        return self.shown_by.task_key not in (None, "thread")
 
     def add(self, counts: Counts) -> None:
         """Takes in an interval. While the view is paused, the history goes on unseen."""
@@ -124,8 +141,9 @@ class View:
     def arrange(self) -> None:
         self.all_rows = self.rows = []  # so that two frames' rows are never held at once
         self.all_rows = rows = self.counts.rows(str(self.shown_by)) if self.counts else []
-        if self.opened:
-            rows = [row for row in rows if row.process == self.opened.process]
+        if self.opened and self.counts:
+            members = self._members(self.counts)
+            rows = [row for row in rows if not row.overflow and _task_part(row) in members]
         if wanted := self.filter.strip().casefold():
             rows = [row for row in rows if row.overflow or wanted in self._searched_text(row)]
         # What could not be charged concerns every row, so it must not scroll out of sight.
@@ -133,13 +151,21 @@ class View:
         followed = (index for index, row in enumerate(self.rows) if row.key == self._followed)
         self.cursor = 0 if self._followed is None else next(followed, max(0, min(self.cursor, len(rows) - 1)))
 
+    def _members(self, counts: Counts) -> set[int]:
+        """Returns the serial numbers of the processes or threads that are in all the opened rows."""
+        tasks = [*counts.threads, *(() if self.schema.whole_machine else counts.sleepers)]
+        for task_key, row in zip((self.by.task_key, "process"), self.opened, strict=False):
+            key_of, wanted = task_key_of(task_key), _task_part(row)
+            tasks = [task for task in tasks if key_of(task) == wanted]
+        return set(map(task_key_of(self.shown_by.task_key), tasks))
+
     def _searched_text(self, row: RowData) -> str:
         fields = (row.pid, row.tid, row.cpu, row.cgroup, row_name(row), self.arguments_of(row))
         return " ".join(str(field) for field in fields if field is not None).casefold()
 
     def arguments_of(self, row: RowData) -> str:
         """Returns the command line, less a program name that repeats the row's. It is read on demand."""
-        if row.pid is None or row.exited or self.opened or not self.shows_arguments:
+        if row.pid is None or row.exited or (self.opened and row.tid) or not self.shows_arguments:
             return ""
         if row.pid not in self._arguments:
             self._arguments[row.pid] = command_line(row.pid)
@@ -157,7 +183,7 @@ class View:
         self.sort = order[((order.index(self.sort) if self.sort in order else 0) + step) % len(order)]
 
     def regroup(self, by: Grouping) -> None:
-        self.by, self.opened, self._followed = by, None, None
+        self.by, self.opened, self._followed = by, [], None
 
     def shift_group(self, step: int) -> None:
         # H can have turned a pair into one that is not in the list.
@@ -168,9 +194,9 @@ class View:
         level = self.by.scope if self.by.task_key else None
         self.regroup(Grouping("process" if self.shown_by.task_key == "thread" else "thread", level))
 
-    def open_threads(self) -> None:
-        if self.shown_by.task_key == "process" and self.rows and not self.rows[self.cursor].overflow:
-            self.opened, self._followed, self.filter = self.rows[self.cursor], None, ""
+    def open_selected(self) -> None:
+        if self.can_open and (row := self.selected) and not row.overflow:
+            self.opened, self._followed, self.filter = [*self.opened, row], None, ""
 
     def trace(self) -> None:
         if self.mode == Mode.TABLE and self.rows:
@@ -181,4 +207,4 @@ class View:
         if self.filter:
             self.filter = ""
         elif self.opened:
-            self._followed, self.opened = self.opened.key, None
+            self._followed = self.opened.pop().key

@@ -153,7 +153,7 @@ def test_times_and_paths_keep_what_tells():
     times = [duration_text(ns) for ns in (0, 999, 999.6, 12_345, 999_600, 2.5e9, 3.6e12)]
     assert times == ["0 ns", "999 ns", "1 µs", "12.3 µs", "1 ms", "2.5 s", "3,600 s"]
     assert fit_path("/system.slice/redis-server.service", 24) == "…ce/redis-server.service"
-    assert fit_path("/pods/docker-0123456789abcdef0123456789.scope", 24) == "…/docker-0123456789abcd…"
+    assert fit_path(f"/pods/docker-{'0123456789abcdef' * 4}.scope", 28) == "…/docker-0123456789ab….scope"
     chance = random.Random(14)
     for _ in range(500):
         path, room = (

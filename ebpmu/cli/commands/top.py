@@ -82,6 +82,8 @@ def run(options: argparse.Namespace) -> int:
             ) as screen:
                 for interval in islice(current.intervals(collector, options.interval, None, screen), frames):
                     screen.show(interval)
+            for line in screen.saved:
+                tell(line)
             if not (screen.closed_by_user or signals.stops):
                 output.write(plain_frame(view, *screen.size))
         else:

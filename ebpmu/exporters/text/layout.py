@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ebpmu.analysis.matching import without_build_marks
 from ebpmu.exporters.text.formatting import GAP, printable
+from ebpmu.model.counts import SHORT_ID_LENGTH
 from ebpmu.model.frames import Frame
 from ebpmu.model.grouping import grouped
 from ebpmu.results.profile import shared_length
@@ -18,6 +19,7 @@ _DECORATION = re.compile(r"\[abi:\w+\]")
 _RETURN_TYPE = re.compile(r"^[\w:<>…*& ]+ ")
 _LAST_PARAMETERS = re.compile(r"(?<!operator)\(…?\)( const)?$")
 _PYTHON_FUNCTION = re.compile(r"((?:\w+|<[\w ]+>)(?:\.(?:\w+|<[\w ]+>))*) \([^()]*\)")
+_CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 _LIBRARY_VERSION = re.compile(r"(?<=\.so)\.[0-9.]+$")
 _WORD, _WORD_CHARACTERS = re.compile(r"\W*\w*"), string.ascii_letters + string.digits + "_"
 _MOST_SCOPES = _LEAST_NAME = 8
@@ -36,11 +38,8 @@ def fit_path(path: str, room: int) -> str:
     path, room = printable(path), max(room, _LEAST_NAME)
     if len(path) <= room:
         return path
-    if len(last := path.rpartition("/")[2]) + len(ELLIPSIS) >= room:
-        # A long last part ends in an id, of which the start is what other tools show.
-        start = f"{ELLIPSIS}/" if "/" in path else ""
-        return start + last[: room - len(start) - 1] + ELLIPSIS
-    return ELLIPSIS + path[1 - room :]
+    path = _CONTAINER_ID.sub(lambda id_: id_[0][:SHORT_ID_LENGTH] + ELLIPSIS, path)
+    return path if len(path) <= room else ELLIPSIS + path[1 - room :]
 
 
 def fit_module(name: str, room: int) -> str:
