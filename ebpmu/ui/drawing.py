@@ -11,7 +11,8 @@ from ebpmu.results.columns import Column, Quantity, row_name
 from ebpmu.results.counts import Counts
 from ebpmu.ui.grid import LONGEST_TITLE, Line, fitting_headings, grid_lines, headings
 from ebpmu.ui.help import help_lines
-from ebpmu.ui.state import EXIT_MEMORY_SECONDS, Mode, View
+from ebpmu.ui.past import EXIT_MEMORY_SECONDS
+from ebpmu.ui.state import Mode, View
 from ebpmu.ui.units import rate_text
 
 _PLAIN_WIDTH, _SENTENCE_WIDTH = 160, 80
@@ -21,8 +22,10 @@ _RATE_WIDTH = len("~999.99 GB/s")
 _FOOTERS = {
     Mode.TABLE: "q quit  ? help  ←→ sort  / filter  g group  t trace",
     Mode.FILTER: "Enter keeps it, Esc clears it",
+    Mode.TIME: "such as 14:02, 14:02:30, -90s or +2m",
     Mode.TRACE: "Esc back  s save  t trace again  q quit",
 }
+_PAUSED_FOOTER = "q quit  ? help  [ ] step  @ time  P peak  Space resume"
 
 
 def screen_lines(view: View, width: int, height: int) -> list[Line]:
@@ -166,7 +169,8 @@ def _summary(view: View, counts: Counts, width: int, most_lines: int | None) -> 
 
 
 def _total(view: View, counts: Counts, column: Column, name_width: int, width: int) -> Line:
-    history, total = view.history[column], counts.total
+    assert view.shown
+    history, total = view.history[column], view.shown.total
     if history[-1] is None:
         value = f"{formatting.NOT_AVAILABLE}  "
     else:
@@ -188,11 +192,16 @@ def _total(view: View, counts: Counts, column: Column, name_width: int, width: i
 
 
 def _footer(view: View) -> Line:
-    if view.mode == Mode.FILTER:
-        return [(f"Filter: {view.filter}", "bold"), (" ", "reverse"), (f"  {_FOOTERS[view.mode]}", "dim")]
+    if view.mode in (Mode.FILTER, Mode.TIME):
+        prompt = f"Filter: {view.filter}" if view.mode == Mode.FILTER else f"Go to: {view.typed_time}"
+        return [(prompt, "bold"), (" ", "reverse"), (f"  {_FOOTERS[view.mode]}", "dim")]
+    if view.message:
+        return [(view.message, "bold yellow")]
     if view.mode != Mode.TABLE:
         return [(_FOOTERS[view.mode], "dim")]
     place = f"{view.cursor + 1}/{len(view.rows)}  " if view.rows else ""
-    hint = "  Enter opens" * view.can_open + "  Esc back" * bool(view.filter or view.opened)
+    hint = "  Enter opens" * view.can_open
+    hint += "  Esc back" if view.filter or view.opened else "" if view.paused else "  [ past"
+    keys = _PAUSED_FOOTER if view.paused else _FOOTERS[view.mode]
     typed = f"Filter: {view.filter}  " if view.filter else ""
-    return [(typed, "bold"), (place, ""), (_FOOTERS[view.mode] + hint, "dim")]
+    return [(typed, "bold"), (place, ""), (keys + hint, "dim")]

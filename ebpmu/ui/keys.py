@@ -4,9 +4,11 @@ import re
 import sys
 from collections.abc import Iterator
 
+from ebpmu.ui import seeking
 from ebpmu.ui.state import Mode, View
 
-_MAX_FILTER_LENGTH = 64
+_MAX_TYPED_LENGTH = 64
+_SKIP_SECONDS = 60
 _KEY = re.compile(r"\x1b[\[O][0-9;]*[A-Za-z~]|.", re.DOTALL)
 _NAMES = {
     "[A": "up",
@@ -37,7 +39,10 @@ HELP = (
     ("t", "trace the row for the sort column's event; then s saves"),
     ("Esc", "clear the filter, or go back"),
     ("c", "show or hide command lines"),
-    ("Space, p", "pause or resume the display; counting goes on"),
+    ("Space, p", "pause, or return to the present; counting goes on"),
+    ("[ ]  { }", "go back or forward by one interval, or by a minute"),
+    ("@", "go to a time, such as 14:02:30 or -90s"),
+    ("P", "go to the peak of the sort column's total"),
     ("? h", "this help"),
     ("q", "quit"),
 )
@@ -50,14 +55,19 @@ def decode_keys(typed: bytes) -> Iterator[str]:
 
 def press(view: View, key: str) -> bool:
     """Applies a key to the view, and returns False if the key quits."""
+    view.message = ""
     if view.mode == Mode.HELP:
         if (lines := _cursor_step(view, key)) is None:
             view.mode, view.help_line = Mode.TABLE, 0
         else:
             view.help_line += lines
     elif view.mode == Mode.FILTER:
-        _edit_filter(view, key)
+        view.filter = _edited(view, view.filter, key)
         view.arrange()
+    elif view.mode == Mode.TIME:
+        view.typed_time = _edited(view, view.typed_time, key)
+        if key == "enter":
+            seeking.go_to_typed_time(view)
     elif key in ("q", "Q"):
         return False
     elif key == "t":
@@ -67,7 +77,7 @@ def press(view: View, key: str) -> bool:
         view.wants_saving |= key in ("s", "S")
     elif (rows := _cursor_step(view, key)) is not None:
         view.move(rows)
-    else:
+    elif not _seek(view, key):
         _command(view, key)
         view.arrange()
     return True
@@ -79,15 +89,33 @@ def _cursor_step(view: View, key: str) -> int | None:
     return (steps | {"up": -1, "k": -1, "page-up": -view.page_rows, "home": -everything}).get(key)
 
 
-def _edit_filter(view: View, key: str) -> None:
-    if key in ("escape", "erase"):
-        view.filter = ""
-    elif key == "backspace":
-        view.filter = view.filter[:-1]
-    elif len(key) == 1 and key.isprintable():
-        view.filter = (view.filter + key)[:_MAX_FILTER_LENGTH]
+def _edited(view: View, text: str, key: str) -> str:
+    """Returns what is typed at a prompt after this key. Esc and Enter also leave the prompt."""
     if key in ("escape", "enter"):
         view.mode = Mode.TABLE
+    if key in ("escape", "erase"):
+        return ""
+    if key == "backspace":
+        return text[:-1]
+    return (text + key)[:_MAX_TYPED_LENGTH] if len(key) == 1 and key.isprintable() else text
+
+
+def _seek(view: View, key: str) -> bool:
+    """Applies a key that moves in time, and returns False for any other."""
+    match key:
+        case " " | "p":
+            view.toggle_pause()
+        case "[" | "]":
+            seeking.step(view, 1 if key == "]" else -1)
+        case "{" | "}":
+            seeking.skip(view, _SKIP_SECONDS if key == "}" else -_SKIP_SECONDS)
+        case "@":
+            view.mode, view.typed_time = Mode.TIME, ""
+        case "P":
+            seeking.go_to_peak(view)
+        case _:
+            return False
+    return True
 
 
 def _command(view: View, key: str) -> None:
@@ -110,7 +138,5 @@ def _command(view: View, key: str) -> None:
             view.go_back()
         case "c":
             view.shows_arguments = not view.shows_arguments
-        case " " | "p":
-            view.toggle_pause()
         case "?" | "h" | "f1":
             view.mode = Mode.HELP

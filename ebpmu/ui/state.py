@@ -1,32 +1,36 @@
 """Holds what the live view shows, apart from how it is drawn."""
 
 import os
-from collections import Counter, deque
+import time
+from collections import Counter
 from collections.abc import Hashable
+from dataclasses import replace
 from enum import Enum, auto
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from ebpmu.exporters.metric_report import metric_reports
-from ebpmu.host.processes import command_line
+from ebpmu.host.processes import command_line, task_stat
 from ebpmu.model.grouping import CGROUP_KEYS, SCOPES, TASK_KEYS, Grouping
 from ebpmu.results import columns
-from ebpmu.results.columns import BY_ID, BY_NAME, Column, Quantity, row_name, sorted_rows
+from ebpmu.results.columns import BY_ID, BY_NAME, RUN_QUEUE, Column, Quantity, row_name, sorted_rows
 from ebpmu.results.counts import Counts, Schema
 from ebpmu.results.profile import Profile
 from ebpmu.results.row import RowData
 from ebpmu.results.row_keys import task_key_of
+from ebpmu.ui.past import EXIT_MEMORY_SECONDS, HISTORY_FRAMES, Past, Summary
+from ebpmu.ui.recent import KEPT_BYTES, RecentIntervals
 
 if TYPE_CHECKING:
     from ebpmu.features.topdown.report import TopdownReport
 
-HISTORY_FRAMES = 60
-EXIT_MEMORY_SECONDS = 10
 TRACE_SECONDS = 10
 
 
 class Mode(Enum):
     TABLE = auto()
     FILTER = auto()
+    TIME = auto()
     HELP = auto()
     TRACE = auto()
 
@@ -48,7 +52,17 @@ def _task_part(row: RowData) -> Hashable:
 
 
 class View:
-    def __init__(self, target: str, notes: tuple[str, ...], schema: Schema, sort: str | None) -> None:
+    def __init__(
+        self,
+        target: str,
+        notes: tuple[str, ...],
+        schema: Schema,
+        sort: str | None,
+        kept_bytes: int = KEPT_BYTES,
+    ) -> None:
+        self._recent = RecentIntervals(kept_bytes)
+        self.past: Past = self._recent
+        self.shown: Summary | None = None
         self.target, self.notes, self.schema, self.by = target, notes, schema, schema.by
         self.columns, self.reports = columns.columns_of(schema), metric_reports(schema.layout.metrics)
         self.topdown: TopdownReport | None = None
@@ -62,7 +76,9 @@ class View:
         self._groupings = list(dict.fromkeys([*by_task, *by_scope, schema.by]))
         self.reverse = False
         self.mode = Mode.TABLE
-        self.filter = ""
+        self.filter = self.typed_time = ""
+        self.message = ""
+        """It answers the last key, and goes with the next."""
         self.shows_arguments = True
         self.opened: list[RowData] = []
         """Each of these rows was opened from the one before, and the members of the last are shown."""
@@ -82,17 +98,14 @@ class View:
         self.history: dict[Column, list[float | None]] = {}
         """It has each column's rates, oldest first."""
         self.just_exited: Counter[str] = Counter()
-        self._latest: Counts | None = None
-        self._rates = {column: deque[float | None](maxlen=HISTORY_FRAMES) for column in self.totalled}
-        self._exits: deque[tuple[float, dict[int, str]]] = deque()
-        self._elapsed = 0.0
         self._followed: Hashable = None
         self._traced: RowData | None = None
         self._arguments: dict[int, str] = {}
 
     @property
     def totalled(self) -> list[Column]:
-        return [column for column in self.columns if column.kind in (Quantity.TIME, Quantity.COUNT)]
+        kinds = (Quantity.TIME, Quantity.COUNT)
+        return [column for column in self.columns if column.kind in kinds or column is RUN_QUEUE]
 
     @property
     def selected(self) -> RowData | None:
@@ -110,33 +123,29 @@ class View:
         return self.shown_by.task_key not in (None, "thread")
 
     def add(self, counts: Counts) -> None:
-        """Takes in an interval. While the view is paused, the history goes on unseen."""
-        self._latest = counts
-        total, idle = counts.total, counts.idle
-        for column in self.totalled:
-            value = column.value(total)
-            if value is not None and idle and column.kind == Quantity.TIME:
-                value -= idle.cpu_ns
-            self._rates[column].append(None if value is None else value / counts.seconds)
-        self._elapsed += counts.seconds
-        exits = {serial: process.comm for serial, process in counts.processes.items() if process.exited}
-        self._exits.append((self._elapsed, exits))
-        while self._exits[0][0] < self._elapsed - EXIT_MEMORY_SECONDS:
-            self._exits.popleft()
-        self._show_latest()
+        """Takes in a live interval. While the view is paused, it is kept unseen."""
+        self._recent.add(counts)
+        self._follow()
 
     def toggle_pause(self) -> None:
         self.paused = not self.paused
-        self._show_latest()
+        self._follow()
 
-    def _show_latest(self) -> None:
-        if not self.paused:
-            self.counts = self._latest
-            self.history = {column: list(rates) for column, rates in self._rates.items()}
-            names = {serial: name for _, exits in self._exits for serial, name in exits.items()}
-            self.just_exited = Counter(names.values())
-            self._arguments = {}
-            self.arrange()
+    def _follow(self) -> None:
+        if not (self.paused and self.shown) and (newest := self.past.newest()):
+            self.show(newest)
+
+    def show(self, interval: Summary) -> None:
+        self.shown, self.counts, self._arguments = interval, self.past.counts(interval), {}
+        latest = list(islice(self.past.leading_to(interval), HISTORY_FRAMES))
+        self.history = {column: [each.rate(column) for each in reversed(latest)] for column in self.totalled}
+        names, seconds = dict[int, str](), 0.0
+        for each in self.past.leading_to(interval):
+            names.update(zip(each.exited, each.exited_names, strict=True))
+            if (seconds := seconds + each.seconds) > EXIT_MEMORY_SECONDS:
+                break
+        self.just_exited = Counter(names.values())
+        self.arrange()
 
     def arrange(self) -> None:
         self.all_rows = self.rows = []  # so that two frames' rows are never held at once
@@ -168,9 +177,18 @@ class View:
         if row.pid is None or row.exited or (self.opened and row.tid) or not self.shows_arguments:
             return ""
         if row.pid not in self._arguments:
-            self._arguments[row.pid] = command_line(row.pid)
+            self._arguments[row.pid] = "" if self._is_gone(row) else command_line(row.pid)
         program, _, rest = self._arguments[row.pid].partition(" ")
         return rest if os.path.basename(program) == row.comm else self._arguments[row.pid]
+
+    def _is_gone(self, row: RowData) -> bool:
+        """Tells whether the task of a past row has ended since. Its id may be another's by now."""
+        if not (self.paused and self.shown and (task := row.tid or row.pid)):
+            return False
+        if not (stat := task_stat(task)):
+            return True
+        age = time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_ticks / os.sysconf("SC_CLK_TCK")
+        return time.time() - age > self.shown.time.timestamp()
 
     def move(self, rows: int) -> None:
         """Moves the cursor, which from here on stays with its row unless it is back at the top."""
@@ -199,8 +217,8 @@ class View:
             self.opened, self._followed, self.filter = [*self.opened, row], None, ""
 
     def trace(self) -> None:
-        if self.mode == Mode.TABLE and self.rows:
-            self._traced, self.mode = self.rows[self.cursor], Mode.TRACE
+        if self.mode == Mode.TABLE and (row := self.selected):
+            self._traced, self.mode = replace(row, exited=row.exited or self._is_gone(row)), Mode.TRACE
         self.to_trace = self._traced if self.mode == Mode.TRACE else None
 
     def go_back(self) -> None:

@@ -54,3 +54,27 @@ def test_a_trace_is_saved_with_its_callers(tmux, split, tmp_path):
     callers = {result["frames"][at]["symbol"] for stack in result["stacks"] for at in stack["frames"]}
     assert result["complete"]
     assert {"heavy", "parse", "main"} <= callers
+
+
+def test_a_burst_that_is_over_is_found_again(tmux, puppet):
+    tmux.top("-p", puppet.pid, "-e", "faults", "--waits")
+    tmux.sees(r"^ +\d+ .* puppet")
+    (burst,) = puppet.do("fork name burst times 20 pages 1000 end end")
+    tmux.sees(r"\A(?!(.*\n)* +\d+ .* burst)(.*\n)*exited within 10 s: burst")
+    row = rf"COMMAND.*\n +{burst} .* burst"
+    tmux.press("P", rf"PAUSED(.*\n)*.*{row}(.*\n)*The total of faults was highest here")
+    tmux.press("{", "^Nothing older is kept")
+    tmux.press("]", r"\[ \] step")
+    tmux.press("[", r"\[ \] step")
+    tmux.press("[", "^Nothing older is kept")
+    tmux.press("@", "^Go to:")
+    tmux.type("soon")
+    tmux.sees("^'soon' is not a time")
+    tmux.press("@", "^Go to:")
+    tmux.type("+1h")
+    tmux.sees("^Nothing is newer yet")
+    tmux.press("P", row)
+    tmux.press("t", "burst has exited")
+    tmux.press("Escape", "Space resume")
+    tmux.press("Space", r"\A(?!.*PAUSED)")
+    tmux.press("q", "status=0")

@@ -28,6 +28,7 @@ from ebpmu.model.grouping import Grouping
 from ebpmu.results.columns import sorted_rows
 from ebpmu.ui.drawing import plain_frame
 from ebpmu.ui.live import SCREEN_SIGNALS, LiveScreen
+from ebpmu.ui.recent import KEPT_BYTES
 from ebpmu.ui.state import View
 
 EXAMPLES = """examples:
@@ -70,7 +71,13 @@ def run(options: argparse.Namespace) -> int:
         collector = resources.enter_context(
             open_collector(options, by, not options.json, is_live, options.waits)
         )
-        view = View(describe_target(options), notes + collector.notes, collector.schema, options.sort)
+        view = View(
+            describe_target(options),
+            notes + collector.notes,
+            collector.schema,
+            options.sort,
+            KEPT_BYTES if is_live else 0,
+        )
         frames = options.frames or (None if streams or is_live else 1)
 
         signals.protect_result()

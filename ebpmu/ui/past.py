@@ -1,0 +1,82 @@
+"""Defines the source of intervals that the view moves over, and what it knows of each without its rows."""
+
+import sys
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import NamedTuple, Protocol
+
+from ebpmu.model.counts import sum_usage
+from ebpmu.model.losses import Loss
+from ebpmu.model.waits import NO_WAITS, blocked_for
+from ebpmu.results.columns import Column, Quantity
+from ebpmu.results.counts import Counts
+from ebpmu.results.row import RowData
+from ebpmu.results.waits import RowWaits
+
+HISTORY_FRAMES = 60
+EXIT_MEMORY_SECONDS = 10
+
+
+class Summary(NamedTuple):
+    """Holds the totals of one interval."""
+
+    position: int
+    """It orders the intervals of a source, which their times do not when the clock is set back."""
+    time: datetime
+    seconds: float
+    total: RowData
+    idle_ns: int
+    exited: Sequence[int]
+    """It has the serial numbers of the processes that exited."""
+    exited_names: Sequence[str]
+
+    def rate(self, column: Column) -> float | None:
+        """Returns a column's total, by the second if it grows with time. CPU time is without idle."""
+        value = column.value(self.total)
+        if value is None or column.kind not in (Quantity.COUNT, Quantity.TIME, Quantity.WAIT):
+            return value
+        return (value - (self.idle_ns if column.kind == Quantity.TIME else 0)) / self.seconds
+
+
+class Past(Protocol):
+    """Gives past intervals. There may be too many to list, and the oldest may go between two calls."""
+
+    def newest(self) -> Summary | None: ...
+
+    def neighbour(self, interval: Summary, step: int) -> Summary | None:
+        """Returns the nearest interval before this one if `step` is -1, or after it if `step` is 1."""
+
+    def at(self, time: datetime) -> Summary | None:
+        """Returns the interval that holds this time, or else the nearest one."""
+
+    def peak(self, measure: Callable[[Summary], float | None]) -> Summary | None:
+        """Returns the latest of the intervals in which `measure` is highest, if it is ever known."""
+
+    def leading_to(self, interval: Summary) -> Iterator[Summary]:
+        """Yields this interval and those before it, which need not have their counts any more."""
+
+    def counts(self, interval: Summary) -> Counts:
+        """Returns all of an interval that one of the first four methods has just given."""
+
+
+def summary_of(counts: Counts, position: int) -> Summary:
+    total, idle = counts.total, counts.idle
+    exits = {serial: process.comm for serial, process in counts.processes.items() if process.exited}
+    return Summary(
+        position,
+        counts.time,
+        counts.seconds,
+        replace(total, waits=_all_waits(counts)) if counts.schema.has_waits else total,
+        idle.cpu_ns if idle else 0,
+        array("Q", exits),
+        tuple(map(sys.intern, exits.values())),
+    )
+
+
+def _all_waits(counts: Counts) -> RowWaits:
+    asleep = blocked_for(len(counts.sleepers) * round(counts.seconds * 1e9))
+    sums = sum_usage(asleep, (each.waits or NO_WAITS for each in counts.threads))
+    io_ns = sum(counts.io_waits.values()) if counts.schema.has_io_waits else None
+    return RowWaits(sums, io_ns=io_ns, has_losses=Loss.WAITS_MAP_FULL in counts.lost)

@@ -1,0 +1,24 @@
+"""Reads the time that a user asks the view to go to, in the forms of `--time`."""
+
+from contextlib import suppress
+from datetime import datetime, time, timedelta
+
+from ebpmu.analysis.filters.time_range import Offset, TimeRange
+from ebpmu.errors import UsageError
+
+_FARTHEST_SECONDS = 100 * 365 * 86400
+
+
+def typed_time(text: str, shown: datetime) -> datetime:
+    """A distance counts from `shown`, and back unless it has a plus. A time of day is the nearest one."""
+    with suppress(UsageError):
+        match TimeRange.parse(f"{text}..").start:
+            case Offset(seconds, sign):
+                return shown + timedelta(seconds=min(seconds, _FARTHEST_SECONDS) * (1 if sign == "+" else -1))
+            case time() as clock:
+                day = shown.astimezone(clock.tzinfo).date()
+                times = (datetime.combine(day + timedelta(days), clock).astimezone() for days in (-1, 0, 1))
+                return min(times, key=lambda each: abs(each - shown))
+            case datetime() as whole:
+                return whole
+    raise UsageError(f"{text.strip()!r} is not a time; write it as 14:02, 14:02:30, -90s or +2m")
