@@ -41,12 +41,16 @@ def test_t_traces_the_selected_row_alone(tmux, split):
     tmux.press("Right", "COMMAND▲")
     descriptors = len(os.listdir(f"/proc/{tmux.pid_of_top()}/fd"))
 
+    # By CPU time the kernel's functions come first, and may leave `heavy` no room on the screen.
+    tmux.type("/rival")
+    tmux.press("Left", "misses/s▼")
     tmux.press("g", "by thread")
     tmux.press("t", rf"^Tracing thread rival \({pid}\)(.*\n)*.* heavy +rival ")
     os.kill(int(pid), signal.SIGKILL)
     tmux.sees(r"^Traced thread rival(.*\n)*.* heavy +rival ")
     tmux.press("t", f"^Cannot trace .*\n\nthere is no thread {pid}")
     tmux.press("Escape", "THREAD")
+    tmux.press("Escape", "^1/")
     wait_until(lambda: len(os.listdir(f"/proc/{tmux.pid_of_top()}/fd")) <= descriptors)
 
     tmux.press("g", r"NAME.*\n.* split$")

@@ -43,7 +43,7 @@ def test_the_help_scrolls_in_a_small_terminal(tmux, puppet):
 
 def test_a_trace_is_saved_with_its_callers(tmux, split, tmp_path):
     tmux.type(f"cd {tmp_path}")
-    tmux.top("--", split, 99999999)
+    tmux.top("-e", "faults:u", "--", split, 99999999)
     tmux.sees(r"^ +\d+ .* split")
     tmux.press("t", "← parse ← main")
     name = tmux.press("s", r"^Traced split.*\nsaved (ebpmu-\S+\.ebpmu);")[1]
