@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ebpmu.errors import UsageError
 from ebpmu.events.syntax import folded
 from ebpmu.model.counts import CPU_NS, EventInfo, Positions
+from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT
 from ebpmu.results.counts import Schema
 from ebpmu.results.metric import DerivedColumn
 from ebpmu.results.row import RowData
@@ -64,15 +65,21 @@ RUN_QUEUE, IO_WAIT = _of_waits("runq", "run_queue_ns"), _of_waits("iowait", "io_
 BLOCKED, THROTTLED = _of_waits("blocked", "blocked_ns"), _of_waits("throttled", "throttled_ns")
 P50, P99 = _of_percentile(50), _of_percentile(99)
 WAIT_COLUMNS = (RUN_QUEUE, IO_WAIT, BLOCKED, THROTTLED, P50, P99)
+_WAIT_EVENTS = OFF_CPU_EVENT, RUN_QUEUE_EVENT
+
+
+def _is_clock(column: Column) -> bool:
+    return column.kind == Quantity.TIME and not (column.event and column.event.canonical in _WAIT_EVENTS)
 
 
 def columns_of(schema: Schema) -> list[Column]:
     """Returns the columns to show. CPU time comes first, unless a clock event already shows it."""
     columns = []
     for event, positions, _ in schema.layout.columns:
-        kind = Quantity.TIME if positions == (CPU_NS,) else Quantity.COUNT
+        is_time = positions == (CPU_NS,) or event.canonical in _WAIT_EVENTS
+        kind = Quantity.TIME if is_time else Quantity.COUNT
         columns.append(_at(event.name, event.name, kind, positions, event))
-    if not any(column.kind == Quantity.TIME for column in columns):
+    if not any(map(_is_clock, columns)):
         columns.insert(0, _at("cpu", "CPU", Quantity.TIME, (CPU_NS,)))
     columns += map(_of_metric, schema.layout.derived)
     if schema.has_waits:
@@ -86,7 +93,7 @@ def fold_name(name: str) -> str:
 
 def sort_column(columns: list[Column], name: str | None) -> Column:
     """Returns the column that `--sort` names, or by default that of the first event that is counted."""
-    clock = next(column for column in columns if column.kind == Quantity.TIME)
+    clock = next(filter(_is_clock, columns))
     if name is None:
         return next((column for column in columns if column.event and column.event.available), clock)
     choices = {fold_name(column.event.canonical): column for column in columns if column.event}

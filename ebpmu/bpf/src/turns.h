@@ -51,6 +51,8 @@ INLINE void add_turn(struct run_queue *queue, const struct identity *holder, u64
 {
 	struct turn *turn = &queue->recent[queue->newest_recent & RECENT_MASK];
 
+	if (!settings.blames)
+		return;
 	if (turn->end_ns == start_ns && row_hash(&turn->holder) == row_hash(holder)) {
 		turn->end_ns = end_ns;
 	} else {
@@ -163,6 +165,8 @@ INLINE void blame_turns(const struct blame *blame, const struct run_queue *queue
 {
 	u64 index = queue->newest_recent;
 
+	if (!settings.blames)
+		return;
 	if (queue->recent[index & RECENT_MASK].start_ns >= end_ns)
 		index = search(queue->recent, index, RECENT_TURN_BITS, end_ns);
 #pragma nounroll

@@ -116,7 +116,7 @@ INLINE void add_ended_wait(struct wait_record *record, const struct waiter *wait
 {
 	u64 bucket;
 
-	if (!waiter->ready_ns || waiter->ready_ns >= end_ns)
+	if (!settings.blames || !waiter->ready_ns || waiter->ready_ns >= end_ns)
 		return;
 	record->sums.ended_ns += end_ns - waiter->ready_ns;
 	bucket = bucket_of(end_ns - waiter->ready_ns);
@@ -367,7 +367,7 @@ INLINE void charge_before_move(struct waits_control *control, struct waiter *wai
 	blame.record->exiting = waiter->exiting;
 	start_ns = add_stretch(blame.record, waiter, start_ns, now_ns);
 	slice_start_ns = earlier(later(queue->slice_start_ns, start_ns), now_ns);
-	if (slice_start_ns < now_ns)
+	if (settings.blames && slice_start_ns < now_ns)
 		blame_running_task(&blame, queue, now_ns - slice_start_ns);
 	if (start_ns < slice_start_ns)
 		blame_turns(&blame, queue, start_ns, slice_start_ns);

@@ -9,6 +9,7 @@
 struct waits_settings {
 	TARGET_SETTINGS;
 	u64 granularity;
+	u64 blames; /* whether to find out who held the CPU, and how long each wait was */
 	u64 has_state_argument;
 	u64 asks_proc; /* without that argument, Python can look up whether a task is runnable */
 };

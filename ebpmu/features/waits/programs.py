@@ -49,7 +49,12 @@ def _create_maps(plan: Plan, cpus: int, resources: ExitStack) -> dict[str, Map]:
     }
     for buffer in (0, 1):
         shapes[f"waits_{buffer}"] = hash_, abi.wait_key.SIZE, abi.wait_record.SIZE, threads
-        shapes[f"delays_{buffer}"] = hash_, abi.delay_key.SIZE, abi.delay.SIZE, (threads + 1) // 2
+        shapes[f"delays_{buffer}"] = (
+            hash_,
+            abi.delay_key.SIZE,
+            abi.delay.SIZE,
+            (threads + 1) // 2 if plan.waits else 1,
+        )
     return {name: Map(resources, name, shape, "lower --max-threads") for name, shape in shapes.items()}
 
 
@@ -71,6 +76,7 @@ class WaitPrograms:
         )
         settings = counting.target_settings | {
             "granularity": self.granularity,
+            "blames": plan.waits,
             "has_state_argument": self.has_state,
             "asks_proc": plan.names_tasks,
         }
