@@ -24,7 +24,11 @@ from ebpmu.results.series import Series, added
 
 
 class CountsSum:
-    def __init__(self, most_ended: int | None = None) -> None:
+    def __init__(
+        self, most_ended: int | None = None, is_gone: Callable[[int | None], bool] | None = None
+    ) -> None:
+        """`is_gone` tells whether the task with an id has ended. By default the kernel is asked."""
+        self._is_gone = is_gone or _is_gone
         self._usages: dict[tuple[int, str, str | None, TopologyScope], ThreadUsage] = {}
         self.processes: dict[int, Process] = {}
         self.cpus: dict[TopologyScope, CpuTotals] = {}
@@ -120,8 +124,10 @@ class CountsSum:
             kept |= {key for key, each in self.processes.items() if not (each.exited or key in self._gone)}
             moved = self._merge(latest, small, kept)
         # We see no exit of a task that has left the target. By the next sweep its last counts have come.
-        self._gone = {last.thread for last in quiet if not last.exited and _is_gone(last.tid)}
-        self._gone |= {key for key, each in self.processes.items() if not each.exited and _is_gone(each.pid)}
+        self._gone = {last.thread for last in quiet if not last.exited and self._is_gone(last.tid)}
+        self._gone |= {
+            key for key, each in self.processes.items() if not each.exited and self._is_gone(each.pid)
+        }
         self._sweep_size = len(self._usages) + to_keep
         return moved
 

@@ -31,8 +31,9 @@ def pack_table(columns: Sequence[Column]) -> bytes:
     return b"".join([_COUNTS.pack(len(columns), rows), *heads, *planes])
 
 
-def unpack_tables(data: bytes) -> Iterator[list[Column]]:
-    """Yields the tables that were packed one after another."""
+def unpack_tables(data: bytes, most_columns: Sequence[int] = ()) -> Iterator[list[Column]]:
+    """Yields the tables that were packed one after another. `most_columns` cuts the first of them short."""
+    limits = iter(most_columns)
     at = 0
     while at < len(data):
         count, rows = _COUNTS.unpack_from(data, at)
@@ -41,7 +42,11 @@ def unpack_tables(data: bytes) -> Iterator[list[Column]]:
         heads = data[at + _COUNTS.size :][: count * _HEAD.size]
         at += _COUNTS.size + count * _HEAD.size
         columns: list[Column] = []
+        limit = next(limits, count)
         for least, used in _HEAD.iter_unpack(heads):
+            if len(columns) == limit:
+                at += rows * used.bit_count()
+                continue
             words = bytearray(rows * _WORD_BYTES if used else 0)
             for byte in range(_WORD_BYTES):
                 if used >> byte & 1:

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from ebpmu.capture.damage import decoding
-from ebpmu.capture.intervals.rows import Amounts, Head, counts_of, crc_of, unpack_amounts
+from ebpmu.capture.intervals.rows import Amounts, Brief, Head, counts_of, crc_of, unpack_amounts, unpack_brief
 from ebpmu.capture.intervals.tasks import TaskNames
 from ebpmu.capture.schema import Record
 from ebpmu.model.counts import CpuTotals, Process, ThreadUsage, add_usage, sum_usage
@@ -42,7 +42,7 @@ class Recording:
             raise ValueError("its intervals are missing")
         if any(row[-1] != crc_of(row[:-1]) for row in rows):
             raise ValueError("the checksum of an interval is wrong")
-        self.path, self.facts, self._samples, self._rows = path, facts, cache(samples), rows
+        self.path, self.facts, self.samples, self._rows = path, facts, cache(samples), rows
         self.heads = [Head.of(*row[:4]) for row in rows]
         if self.heads[0].number != facts.first_interval:
             raise ValueError("its first interval is missing")
@@ -55,21 +55,24 @@ class Recording:
         return self.heads[0].time - timedelta(seconds=self.heads[0].seconds)
 
     @cached_property
-    def _names(self) -> TaskNames:
+    def names(self) -> TaskNames:
         return TaskNames(row[4] for row in self._rows)
 
     def _amounts(self, index: int) -> Amounts:
         return unpack_amounts(self._rows[index][5], len(self.schema.empty))
 
+    def brief(self, index: int) -> Brief:
+        return unpack_brief(self._rows[index][5], len(self.schema.empty))
+
     def counts(self, index: int) -> Counts:
         """Returns one interval, with its waits."""
         with decoding(self.path):
-            return counts_of(self.heads[index], self._amounts(index), self._names, self.schema)
+            return counts_of(self.heads[index], self._amounts(index), self.names, self.schema)
 
     def profile(self, indexes: range | None = None) -> Profile:
         """Returns these intervals as the steps of a run that began with the first. It has no waits."""
         with decoding(self.path):
-            return self._profile(range(len(self.heads)) if indexes is None else indexes, self._samples())
+            return self._profile(range(len(self.heads)) if indexes is None else indexes, self.samples())
 
     def _profile(self, indexes: range, samples: Profile) -> Profile:
         heads, schema = self.heads[indexes.start : indexes.stop], samples.counts.schema
@@ -93,7 +96,7 @@ class Recording:
     ) -> tuple[
         list[ThreadUsage], dict[int, Process], dict[TopologyScope, CpuTotals], dict[TopologyScope, Series]
     ]:
-        empty, names = self.schema.empty, self._names
+        empty, names = self.schema.empty, self.names
         pack, level = row_struct(len(empty)).pack, self.schema.by.scope or "socket"
         rows, sequences = defaultdict[int, list[bytes]](list), dict[int, int]()
         cpus, cpu_steps = dict[TopologyScope, CpuTotals](), defaultdict[TopologyScope, Series](bytes)

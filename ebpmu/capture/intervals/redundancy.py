@@ -31,5 +31,7 @@ def take_out(columns: list[Column], width: int) -> None:
 
 
 def put_back(columns: list[Column], width: int) -> None:
+    """The columns may end after the time on a run queue."""
     for own, adds, other in reversed(list(_steps(width))):
-        columns[own] = list(map(sub if adds else add, columns[own], columns[other]))
+        if own < len(columns):
+            columns[own] = list(map(sub if adds else add, columns[own], columns[other]))

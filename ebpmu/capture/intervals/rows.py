@@ -16,7 +16,7 @@ from ebpmu.capture.intervals.tasks import TaskNames, TaskNumbers
 from ebpmu.capture.packing import inflated_bytes
 from ebpmu.capture.schema import Record
 from ebpmu.model.counts import CpuTotals, Delays, Process, Task, ThreadUsage, Usage, latest_by_thread
-from ebpmu.model.waits import NO_WAITS, WaitSums
+from ebpmu.model.waits import NO_WAITS, RUN_QUEUE_NS, WaitSums
 from ebpmu.results.counts import Counts, Schema
 
 TABLES = {
@@ -153,16 +153,38 @@ def unpack_amounts(packed: bytes, width: int) -> Amounts:
         inflated_bytes(packed)
     )
     redundancy.put_back(columns, width)
-    totals = (CpuTotals(row[:width], row[width:-width], row[-width:]) for row in zip(*of_cpus, strict=True))
     return Amounts(
         list(accumulate(numbers)),
         is_superseded,
         list(zip(*columns[:width], strict=True)),
         columns[width:],
-        dict(zip(places, totals, strict=True)),
+        _cpu_totals(places, of_cpus, width),
         zip(accumulate(waiters), *delays, strict=True),
         accumulate(sleepers),
     )
+
+
+def _cpu_totals(places: Column, columns: list[Column], width: int) -> dict[int, CpuTotals]:
+    totals = (CpuTotals(row[:width], row[width:-width], row[-width:]) for row in zip(*columns, strict=True))
+    return dict(zip(places, totals, strict=True))
+
+
+class Brief(NamedTuple):
+    """Holds the part of `Amounts` that a profile needs, which is several times quicker to unpack."""
+
+    tasks: list[int]
+    is_superseded: Column
+    usages: list[Usage]
+    """Each has the thread's time on a run queue as one more field."""
+    cpus: dict[int, CpuTotals]
+
+
+def unpack_brief(packed: bytes, width: int) -> Brief:
+    tables = unpack_tables(inflated_bytes(packed), [2 + width + RUN_QUEUE_NS + 1])
+    (numbers, is_superseded, *columns), (places, *of_cpus) = next(tables, []), next(tables, [])
+    redundancy.put_back(columns, width)
+    usages = list(zip(*columns[:width], columns[-1], strict=True))
+    return Brief(list(accumulate(numbers)), is_superseded, usages, _cpu_totals(places, of_cpus, width))
 
 
 def counts_of(head: Head, amounts: Amounts, names: TaskNames, schema: Schema) -> Counts:
