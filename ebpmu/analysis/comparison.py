@@ -135,7 +135,7 @@ def _is_repeatable(column: Column) -> bool:
 def _is_whole_run(profile: Profile) -> bool:
     """Tells whether the target began within the run, and its busiest thread ended there."""
     threads = profile.counts.threads
-    if profile.selection and profile.selection.time:
+    if profile.selection and (profile.selection.time or profile.history):
         return False
     if not threads or not all(each.born_in_session for each in threads):
         return False
@@ -166,9 +166,14 @@ def _column_pairs(old: Profile, new: Profile) -> Iterator[tuple[Column | None, C
 def _total_change(old: Profile, new: Profile, before: Column | None, after: Column | None) -> TotalChange:
     column = after or before
     assert column
+    # With idle, the CPU time of a machine's history would never change.
+    totals = [
+        each.counts.sum_of("targets", "overflow") if old.history or new.history else each.counts.total
+        for each in (old, new)
+    ]
     was, now = (
         Total(each.value(total), each.is_exact(total)) if each else Total(None, False)
-        for each, total in ((before, old.counts.total), (after, new.counts.total))
+        for each, total in zip((before, after), totals, strict=True)
     )
     if was.value is None or now.value is None:
         return TotalChange(column, was, now, None, None)

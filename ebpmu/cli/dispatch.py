@@ -87,7 +87,7 @@ def _with_times_joined(arguments: list[str]) -> list[str]:
     """Writes `--time -5m..` as `--time=-5m..`, since argparse would take the value for a flag."""
     joined: list[str] = []
     for each in arguments:
-        is_time = joined[-1:] == ["--time"] and re.match(r"-[ .0-9]", each)
+        is_time = joined[-1:] in (["--time"], ["--old-time"]) and re.match(r"-[ .0-9]", each)
         joined.append(f"{joined.pop()}={each}" if is_time else each)
     return joined
 

@@ -1,4 +1,4 @@
-"""Defines the filters of `report` and `diff`."""
+"""Defines the filters of `report`, `annotate` and `diff`."""
 
 import argparse
 import re
@@ -29,7 +29,7 @@ def _regex(text: str) -> re.Pattern[str]:
         raise argparse.ArgumentTypeError(f"{text!r} is no regular expression ({error}); {forms}") from None
 
 
-def _time_range(text: str) -> TimeRange:
+def time_range(text: str) -> TimeRange:
     try:
         return TimeRange.parse(text)
     except UsageError as error:
@@ -38,8 +38,8 @@ def _time_range(text: str) -> TimeRange:
 
 def add_filter_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("filters (one that is repeated takes any of its values)").add_argument
-    help_ = "a stretch such as 2s..4.5s, -5m.. or 14:02..14:03; either end can be left out"
-    add("--time", action="append", type=_time_range, metavar="FROM..TO", help=help_)
+    help_ = "a stretch such as 2s..4.5s, -5m.. or 14:02..14:05, or a minute such as 14:02"
+    add("--time", action="append", type=time_range, metavar="FROM..TO", help=help_)
     add("-p", "--pid", action="extend", type=id_list, metavar="PID[,PID]", help="processes")
     add("-t", "--tid", action="extend", type=id_list, metavar="TID[,TID]", help="threads")
     for flag, metavar, help_ in (

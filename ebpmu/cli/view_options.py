@@ -5,6 +5,7 @@ import re
 
 from ebpmu.analysis.function_ratios import FunctionRatios
 from ebpmu.analysis.functions import Functions
+from ebpmu.cli.sources import require_samples
 from ebpmu.errors import UsageError
 from ebpmu.exporters.text.view import BY_FUNCTION, BY_MODULE, BY_SHARE, BY_TOTAL, View
 from ebpmu.results.columns import fold_name
@@ -53,6 +54,7 @@ def view_of(options: argparse.Namespace, profile: Profile) -> View:
         options.processes,
     )
     if (view.children or view.tree or view.callers is not None) and not profile.has_stacks:
+        require_samples(profile)
         raise UsageError("the capture has no callers; record it again with -g")
     return view
 

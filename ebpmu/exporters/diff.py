@@ -11,12 +11,13 @@ from ebpmu.exporters.text.formatting import NOT_AVAILABLE, counted, full_number,
 from ebpmu.exporters.text.warnings import caveats, kind_of
 from ebpmu.results.columns import Quantity
 from ebpmu.results.profile import Profile
+from ebpmu.results.recorded import stretch_text
 
 
 def diff_text(comparison: Comparison, most_rows: int, width: int, is_verbose: bool = False) -> str:
     width = max(width, layout.LEAST_WIDTH)
     sides = (("old", comparison.old), ("new", comparison.new))
-    headings = (f"{side}: {each.counts.time.astimezone():%F %T}, {each.target}" for side, each in sides)
+    headings = (f"{side}: {_when(each)}, {each.target}" for side, each in sides)
     sections = [
         [layout.fit(heading, width) for heading in headings],
         list(_totals(comparison)),
@@ -26,8 +27,19 @@ def diff_text(comparison: Comparison, most_rows: int, width: int, is_verbose: bo
     return layout.joined(sections)
 
 
+def _when(profile: Profile) -> str:
+    history = profile.history
+    return (
+        stretch_text(history.start, history.end) if history else f"{profile.counts.time.astimezone():%F %T}"
+    )
+
+
 def _remarks(comparison: Comparison, is_verbose: bool = True) -> list[str]:
-    old, new = (caveats(replace(each, notes=()), is_verbose) for each in (comparison.old, comparison.new))
+    # A history's first line has its stretch, as the heading does.
+    old, new = (
+        caveats(replace(each, notes=()), is_verbose)[bool(each.history) :]
+        for each in (comparison.old, comparison.new)
+    )
     machines = [
         f"the captures come from different {what}s: {before} and {after}"
         for field, what in (("cpu", "processor"), ("kernel", "kernel"))
@@ -169,7 +181,8 @@ def diff_document(comparison: Comparison) -> Document:
 
 
 def _run(profile: Profile) -> Document:
-    return {"target": profile.target, "time": timestamp(profile.counts), "seconds": profile.counts.seconds}
+    run = {"target": profile.target, "time": timestamp(profile.counts), "seconds": profile.counts.seconds}
+    return run | ({"history": profile.history.fields} if profile.history else {})
 
 
 def _fields(event: EventChange, function: FunctionChange) -> Document:

@@ -42,7 +42,7 @@ def pprof_bytes(profile: Profile) -> bytes:
         *_sample_types(profile, strings),
         *_samples(profile, strings),
         *_code(profile, strings),
-        field(_TIME_NS, round((counts.time.timestamp() - counts.seconds) * 1e9)),
+        field(_TIME_NS, round(profile.start.timestamp() * 1e9)),
         field(_DURATION_NS, round(counts.seconds * 1e9)),
         *(field(_COMMENT, strings[line]) for line in (*sampling_lines(profile), *caveats(profile))),
     ]

@@ -64,7 +64,8 @@ def _fields(profile: Profile, with_callers: bool = False) -> Document:
     document = interval_document(profile.counts, profile.counts.rows(), profile.command) | {
         "warnings": caveats(profile),
         "target": profile.target,
-        "filter": profile.selection and profile.selection.fields,
+        "filter": profile.selection and profile.selection._replace(history=None).fields,
+        **({"history": profile.history.fields} if profile.history else {}),
         "complete": profile.is_complete,
         "samples": samples_in(profile.bins),
         "sampling": [sampling._asdict() for sampling in profile.sampling],

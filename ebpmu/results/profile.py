@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from itertools import takewhile
 from operator import eq, itemgetter
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from ebpmu.model.code import FunctionCode
 from ebpmu.model.counts import Sampling
 from ebpmu.model.frames import Frame
 from ebpmu.results.counts import Counts
+from ebpmu.results.recorded import Recorded
 from ebpmu.results.section import Section
 from ebpmu.results.series import Series
 
@@ -91,12 +93,17 @@ class Selection(NamedTuple):
     run_cpu_ns: int = 0
     run_samples: int = 0
     """These two are of the whole run, as the losses are."""
+    history: Recorded | None = None
+    """It is there if the profile is a stretch of a history."""
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any]) -> "Selection":
         time = fields["time"] and Stretch(fields["time"]["start_seconds"], fields["time"]["end_seconds"])
         whole = fields["run_cpu_ns"], fields["run_samples"]
-        return cls(tuple(fields["tasks"]), tuple(fields["code"]), fields["kept_shares"], time, *whole)
+        history = Recorded.from_fields(fields["history"]) if "history" in fields else None
+        return cls(
+            tuple(fields["tasks"]), tuple(fields["code"]), fields["kept_shares"], time, *whole, history
+        )
 
     @property
     def fields(self) -> dict[str, object]:
@@ -109,6 +116,7 @@ class Selection(NamedTuple):
             "kept_shares": self.kept_shares,
             "time": time,
             **whole,
+            **({"history": self.history.fields} if self.history else {}),
         }
 
 
@@ -139,6 +147,16 @@ class Profile:
     """It has the instructions of the sampled functions, for `annotate`."""
     earlier: Sequence[Span] = ()
     """So much of a part's waits lies in earlier parts, to which `ProfileSum` adds it."""
+
+    @property
+    def history(self) -> Recorded | None:
+        return self.selection.history if self.selection else None
+
+    @property
+    def start(self) -> datetime:
+        return (
+            self.history.start if self.history else self.counts.time - timedelta(seconds=self.counts.seconds)
+        )
 
     @property
     def has_only_sections(self) -> bool:

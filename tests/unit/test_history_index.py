@@ -11,10 +11,11 @@ import pytest
 
 from ebpmu.agent.recorder.retention import Retention
 from ebpmu.analysis.filters.time_range import TimeRange
-from ebpmu.analysis.filters.wall_clock import on_the_clock, stretch_text
+from ebpmu.analysis.filters.wall_clock import on_the_clock
 from ebpmu.capture.history import index
 from ebpmu.capture.history.index import History, gaps_in
 from ebpmu.errors import UsageError
+from ebpmu.results.recorded import stretch_text
 from tests.support import ROOT, wait_until
 from tests.unit.histories import START, made_up_part, recording
 

@@ -58,6 +58,12 @@ def _with_bins(profile: Profile, bins: list[Bin], words: str) -> Profile:
     return replace(cut, selection=earlier._replace(code=(*earlier.code, words), kept_shares=shares))
 
 
+def why_no_samples(profile: Profile) -> str:
+    """Says why a stretch of a history has none. It is empty for any other profile."""
+    notes = profile.history.notes if profile.history and not profile.sampling else ()
+    return "; ".join(note for note in notes if " sample" in note)
+
+
 def modules_held(profile: Profile) -> str:
     samples = Counter[str]()
     for bin_ in profile.bins:

@@ -46,7 +46,9 @@ def in_time(profile: Profile, wanted: TimeRange) -> Profile:
         Stretch(ticks[0].start_seconds, ticks[-1].end_seconds),
         profile.selection or Selection(),
     )
-    selection = earlier._replace(time=stretch, kept_shares={})
+    history = earlier.history and earlier.history.within(*stretch)
+    selection = earlier._replace(time=stretch, kept_shares={}, history=history)
+    cut = replace(cut, time=history.end) if history else cut
     return replace(profile, counts=cut, timeline=ticks, bins=bins, selection=selection)
 
 

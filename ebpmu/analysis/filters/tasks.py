@@ -4,11 +4,12 @@ Samples are kept by thread, so a thread is taken whole, by its last name and cgr
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import starmap
 from typing import NamedTuple
 
-from ebpmu.analysis.filters.names import heaviest, holder_of, matches
+from ebpmu.analysis.filters.names import heaviest, history_holder, holder_of, matches
 from ebpmu.errors import UsageError
 from ebpmu.model.counts import (
     CPU_NS,
@@ -26,6 +27,7 @@ from ebpmu.results.series import one_row, rows_of, summed
 from ebpmu.results.timeline import recounted
 
 _COMM_BYTES = 15
+_MOST_HELD = 10_000
 _CGROUP_MOUNT = "/sys/fs/cgroup"
 
 
@@ -93,15 +95,65 @@ def of_tasks(profile: Profile, kind_name: str, choices: Sequence[str]) -> Profil
         if not (found := {task[0].thread for task in tasks if kind.fits(*task, typed)}):
             raise UsageError(_nothing_left(profile, kind, typed, tasks))
         kept |= found
-    earlier = profile.selection or Selection()
-    words = f"{kind.word} {' or '.join(choices)}"
+    return _with_threads(profile, kept, {kind_name: choices})
+
+
+class TaskChoice:
+    """Applies the filters of tasks to a history, a capture at a time, before small threads are merged."""
+
+    def __init__(self, kinds: Mapping[str, Sequence[str]]) -> None:
+        self.kinds = kinds
+        self.forget()
+
+    def forget(self) -> None:
+        self._found: set[tuple[str, str]] = set()
+        self._held = {name: Counter[str]() for name in self.kinds}
+
+    def kept(self, tasks: Sequence[tuple[ThreadUsage, Process]], cpu_ns: Callable[[int], int]) -> set[int]:
+        for name, choices in self.kinds.items():
+            kind, kept = KINDS[name], set()
+            for typed in choices:
+                if found := {task[0].thread for task in tasks if kind.fits(*task, typed)}:
+                    self._found.add((name, typed))
+                kept |= found
+            if any((name, typed) not in self._found for typed in choices):
+                held = self._held[name] = Counter(dict(self._held[name].most_common(_MOST_HELD)))
+                for thread, process in tasks:
+                    if own := kind.held(thread, process):
+                        held[own] += cpu_ns(thread.thread)
+            tasks = [task for task in tasks if task[0].thread in kept]
+        return {thread.thread for thread, _ in tasks}
+
+    def narrowed(self, profile: Profile) -> Profile:
+        """Gives a profile that has only the kept threads their totals."""
+        threads = {each.thread for each in profile.counts.threads}
+        return _with_threads(profile, threads, self.kinds) if self.kinds else profile
+
+    def require_all(self, *profiles: Profile) -> None:
+        """Raises an error that says what there is, if a choice has fitted no thread in these stretches."""
+        earlier: list[str] = []
+        for name, choices in self.kinds.items():
+            for typed in (typed for typed in choices if (name, typed) not in self._found):
+                holder = " with ".join([" and ".join(filter(None, map(history_holder, profiles))), *earlier])
+                held = heaviest(self._held[name], is_complete=len(self._held[name]) < _MOST_HELD)
+                raise UsageError(f"no task has the {KINDS[name].word} {typed!r}; {holder} has {held}")
+            earlier.append(_words(name, choices))
+
+
+def _words(kind_name: str, choices: Sequence[str]) -> str:
+    return f"{KINDS[kind_name].word} {' or '.join(choices)}"
+
+
+def _with_threads(profile: Profile, kept: set[int], kinds: Mapping[str, Sequence[str]]) -> Profile:
+    counts, earlier = profile.counts, profile.selection or Selection()
+    words = starmap(_words, kinds.items())
     cut = _counts_of(counts, [each for each in counts.threads if each.thread in kept])
     return replace(
         profile,
         counts=cut,
-        timeline=recounted(profile.timeline, cut) if cut.cpu_steps else [],
+        timeline=recounted(profile.timeline, cut) if cut.cpu_steps or earlier.history else [],
         # The shares that a filter of code has kept were of the whole target.
-        selection=earlier._replace(tasks=(*earlier.tasks, words), kept_shares={}),
+        selection=earlier._replace(tasks=(*earlier.tasks, *words), kept_shares={}),
         bins=[bin_ for bin_ in profile.bins if bin_.thread in kept],
     )
 

@@ -61,9 +61,3 @@ def _following(clock: time, after: datetime, last: datetime) -> datetime:
     times = _times(clock, after)
     later = min(each for each in times if each > after)
     return later if later <= max(last, after + _HALF_A_DAY) else max(each for each in times if each <= after)
-
-
-def stretch_text(start: datetime, end: datetime) -> str:
-    """Writes a stretch in local time, rounded to seconds, as `--time` takes it in quotes."""
-    one, other = ((each + timedelta(seconds=0.5)).astimezone() for each in (start, end))
-    return f"{one:%F %T}..{other:%T}" if one.date() == other.date() else f"{one:%F %T}..{other:%F %T}"

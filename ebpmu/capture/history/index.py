@@ -57,10 +57,6 @@ def gaps_in(entries: Iterable[Entry]) -> list[Gap]:
     return [gap for pair in pairwise(entries) if (gap := gap_between(*pair))]
 
 
-def is_history(path: str) -> bool:
-    return os.path.isdir(path) or is_recording(path)
-
-
 class History:
     """Reads a folder of `export --record`, or one of its captures.
 
@@ -115,9 +111,22 @@ class History:
     def between(self, start: datetime | None = None, end: datetime | None = None) -> Iterator[Entry]:
         """Yields the intervals whose middle is in the stretch, also both if the clock showed a time twice."""
         for file in self._candidates(start, end):
-            for entry in self._entries(file):
-                if (start is None or start <= entry.middle) and (end is None or entry.middle < end):
-                    yield entry
+            entries = self._entries(file)
+            inside = [
+                entry.position
+                for entry in entries
+                if (start is None or start <= entry.middle) and (end is None or entry.middle < end)
+            ]
+            yield from entries[inside[0] : inside[-1] + 1] if inside else ()
+
+    def latest(self, seconds: float) -> list[Entry]:
+        """Returns the last intervals that were recorded, which together last about so long."""
+        found = [self.last()]
+        seconds -= found[0].head.seconds
+        while (entry := self.before(found[-1])) and seconds > entry.head.seconds / 2:
+            found.append(entry)
+            seconds -= entry.head.seconds
+        return found[::-1]
 
     def nearest(self, time: datetime) -> Entry:
         """Returns the interval that holds this time, or else the nearest. Of equals it takes the latest."""

@@ -2,17 +2,19 @@
 
 import argparse
 import os
+from contextlib import suppress
 from dataclasses import replace
 
 from ebpmu.analysis.annotation.annotator import Annotation, Annotator
 from ebpmu.analysis.annotation.choice import chosen_function
-from ebpmu.analysis.filters.filter import filtered
 from ebpmu.capture.header import is_capture
-from ebpmu.capture.reading import newest_capture, read_capture
+from ebpmu.capture.history.files import history_files
+from ebpmu.capture.reading import newest_capture
 from ebpmu.capture.schema import SUFFIX
 from ebpmu.cli.filter_options import add_filter_arguments, filter_of
 from ebpmu.cli.options import add_event_argument, add_verbose_argument, whole_number
 from ebpmu.cli.output import PIPED_WIDTH, Output, tell
+from ebpmu.cli.sources import CAPTURE_HELP, read_filtered, require_samples
 from ebpmu.errors import UsageError
 from ebpmu.exporters.annotation_json import annotation_json
 from ebpmu.exporters.text.annotation import annotation_text
@@ -25,12 +27,13 @@ EXAMPLES = """examples:
   ebpmu annotate                              the hottest function of the newest capture
   ebpmu annotate parse -n 0                   all of a function
   ebpmu annotate run.ebpmu parse -e cycles    one event of one capture
-  ebpmu annotate --module libc --time 2s..4s  the hottest function that the filters leave"""
+  ebpmu annotate --module libc --time 2s..4s  the hottest function that the filters leave
+  ebpmu annotate /var/lib/ebpmu --time 14:02  that of a minute of a history"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("capture", nargs="?", metavar="CAPTURE", help="default: the newest in this folder")
+    add("capture", nargs="?", metavar="CAPTURE|FOLDER", help=CAPTURE_HELP)
     add("function", nargs="?", metavar="FUNCTION", help="a name or a part of one (default: the hottest)")
     add_event_argument(parser, "show these events only (default: all)", of_capture=True)
     help_ = "fold a long function around each event's N hottest instructions; 0 shows all (default: 15)"
@@ -44,19 +47,20 @@ def run(options: argparse.Namespace) -> int:
     named, typed = options.capture, options.function
     if named is not None and typed is None and not _is_meant_as_capture(named):
         named, typed = None, named
-    elif typed is not None and is_capture(typed) and not is_capture(named):
+    elif typed is not None and _can_be_read(typed) and not _can_be_read(named):
         named, typed = typed, named
-    whole = read_capture(path := newest_capture() if named is None else named)
+    path = newest_capture() if named is None else named
     if named is None:
         tell(f"reading {path}")
-    profile = filtered(whole, filter_of(options))
+    profile = read_filtered(path, filter_of(options))
+    require_samples(profile)
     profile = profile if options.events else _without_waits(profile)
     annotator = Annotator(profile)
     _require_samples(profile, annotator)
     number, notes = chosen_function(profile, annotator, typed)
     annotation = _completed(annotator, number, notes)
     places = ((row.file, row.line) for row in annotation.instructions if row.file and row.line)
-    source = SourceText(places, whole.counts.time.timestamp() - whole.counts.seconds)
+    source = SourceText(places, profile.start.timestamp() - _cut_off_seconds(profile))
     if source.newer:
         more = f" and {len(source.newer) - 1:,} more" if source.newer[1:] else ""
         notes.append(f"source text that is newer than the capture is left out: {source.newer[0]}{more}")
@@ -79,9 +83,20 @@ def _without_waits(profile: Profile) -> Profile:
     return replace(profile, sampling=sampling, bins=bins)
 
 
+def _cut_off_seconds(profile: Profile) -> float:
+    """The program of a trace was built before the run began, whatever stretch is shown."""
+    return profile.selection.time.start_seconds if profile.selection and profile.selection.time else 0
+
+
+def _can_be_read(word: str) -> bool:
+    with suppress(OSError):
+        return is_capture(word) or bool(history_files(word))
+    return False
+
+
 def _is_meant_as_capture(word: str) -> bool:
     """A function may have the name of a file here, as `main` does, and Go's and Python's may have slashes."""
-    if word.lower().endswith(SUFFIX) or word.startswith(("/", "./", "../")) or is_capture(word):
+    if word.lower().endswith(SUFFIX) or word.startswith(("/", "./", "../")) or _can_be_read(word):
         return True
     return os.path.isfile(word) and not os.access(word, os.X_OK)
 

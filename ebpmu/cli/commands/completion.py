@@ -19,7 +19,7 @@ EXAMPLES = """examples:
   eval "$(ebpmu completion zsh)"     in ~/.zshrc, after compinit
   ebpmu completion fish | source     in ~/.config/fish/config.fish"""
 
-_FILE_METAVARS = ("FILE", "CAPTURE", "OLD", "NEW")
+_FILE_METAVARS = ("FILE", "CAPTURE|FOLDER", "OLD", "NEW")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

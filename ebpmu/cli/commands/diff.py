@@ -1,13 +1,13 @@
-"""Compares two captures: their exact totals, and then their samples by function."""
+"""Compares two captures, or two stretches of a history: their exact totals, and then their functions."""
 
 import argparse
 
 from ebpmu.analysis.comparison import compare
-from ebpmu.analysis.filters.filter import filtered
-from ebpmu.capture.reading import read_capture
-from ebpmu.cli.filter_options import add_filter_arguments, filter_of
-from ebpmu.cli.options import add_rows_argument, add_verbose_argument, keyword
+from ebpmu.analysis.filters.filter import Filter
+from ebpmu.cli.filter_options import add_filter_arguments, filter_of, time_range
+from ebpmu.cli.options import add_rows_argument, add_verbose_argument, duration, keyword
 from ebpmu.cli.output import PIPED_WIDTH, Output
+from ebpmu.cli.sources import is_history, read_filtered
 from ebpmu.errors import UsageError
 from ebpmu.exporters.diff import diff_document, diff_text
 from ebpmu.exporters.json import json_line
@@ -15,13 +15,20 @@ from ebpmu.results.profile import Profile
 
 EXAMPLES = """examples:
   ebpmu diff before.ebpmu after.ebpmu               what a change to the code did
-  ebpmu diff --per second quiet.ebpmu busy.ebpmu    rates in place of amounts"""
+  ebpmu diff --per second quiet.ebpmu busy.ebpmu    rates in place of amounts
+  ebpmu diff /var/lib/ebpmu --pod shop/web --time 14:02 --before 10m"""
+
+_DEFAULT_BEFORE_SECONDS = 600.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("old", metavar="OLD", help="a capture")
-    add("new", metavar="NEW", help="another, perhaps of a rebuilt program")
+    add("old", metavar="OLD", help="a capture, or a folder of `export --record`")
+    add("new", nargs="?", metavar="NEW", help="another, perhaps of a rebuilt program (default: OLD again)")
+    old = parser.add_mutually_exclusive_group().add_argument
+    help_ = "in one history, compare --time with so long a stretch just before it (default: 10m)"
+    old("--before", type=duration("s"), metavar="TIME", help=help_)
+    old("--old-time", type=time_range, metavar="FROM..TO", help="the stretch of OLD, if it is not --time")
     add("--json", action="store_true", help="print JSON, with every function")
     default = "run for whole runs of a command or for equal durations, or else second"
     add("--per", type=keyword, choices=("run", "second"), help=f"default: {default}")
@@ -32,16 +39,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _profiles(options: argparse.Namespace) -> tuple[Profile, Profile]:
     """A function or a module may be new or have gone, so only one side has to have samples in it."""
-    old = _filtered(options.old, options, may_lack_code=True)
-    return old, _filtered(options.new, options, may_lack_code=bool(old.bins))
+    new = filter_of(options)
+    old = new._replace(time=options.old_time or new.time)
+    if options.new is None:
+        return _stretches(options, new)
+    if options.before:
+        raise UsageError("--before compares two stretches of one history; name only its folder")
+    before = _filtered(options.old, old, may_lack_code=True)
+    return before, _filtered(options.new, new, may_lack_code=bool(before.bins))
 
 
-def _filtered(path: str, options: argparse.Namespace, may_lack_code: bool) -> Profile:
-    profile = read_capture(path)
+def _filtered(path: str, chosen: Filter, may_lack_code: bool) -> Profile:
     try:
-        return filtered(profile, filter_of(options), may_lack_code)
+        return read_filtered(path, chosen, may_lack_code=may_lack_code)
     except UsageError as error:
-        raise UsageError(f"in {path!r}, {error}") from None
+        raise UsageError(str(error) if repr(path)[:-1] in str(error) else f"in {path!r}, {error}") from None
+
+
+def _stretches(options: argparse.Namespace, chosen: Filter) -> tuple[Profile, Profile]:
+    """Compares two stretches of one capture or history."""
+    path = options.old
+    if not is_history(path):
+        if not (options.old_time and chosen.time):
+            read_filtered(path, Filter())  # it may be a folder's name with a slip in it
+            raise UsageError(
+                "name a second capture, or give two stretches of this one: --old-time and --time"
+            )
+        old = _filtered(path, chosen._replace(time=options.old_time), may_lack_code=True)
+        return old, _filtered(path, chosen, may_lack_code=bool(old.bins))
+    if not chosen.time:
+        raise UsageError("say which stretch of the history to compare with the time before it: --time 14:02")
+    from ebpmu.cli.history_reading import read_two_stretches
+
+    return read_two_stretches(path, chosen, options.old_time or options.before or _DEFAULT_BEFORE_SECONDS)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""Shows a capture that `trace` or `sharing` saved. It needs neither root nor the traced programs."""
+"""Shows a capture, or a stretch of a history. It needs neither root nor the traced programs."""
 
 import argparse
 import os
@@ -8,12 +8,13 @@ from dataclasses import replace
 from ebpmu.analysis.filters.filter import Filter, filtered
 from ebpmu.analysis.hotspots import sampled_events
 from ebpmu.capture.header import is_capture
-from ebpmu.capture.reading import newest_capture, read_capture
+from ebpmu.capture.reading import newest_capture
 from ebpmu.capture.writing import CaptureWriter
 from ebpmu.cli.filter_options import add_filter_arguments, filter_of
 from ebpmu.cli.options import add_event_argument, add_rows_argument, add_verbose_argument, keyword
 from ebpmu.cli.output import PIPED_WIDTH, Output, tell
 from ebpmu.cli.process_options import add_process_arguments
+from ebpmu.cli.sources import CAPTURE_HELP, read_filtered, require_samples
 from ebpmu.cli.view_options import add_view_arguments, check_view_options, view_of
 from ebpmu.errors import UsageError
 from ebpmu.exporters.folded import folded_text
@@ -30,6 +31,7 @@ EXAMPLES = """examples:
   ebpmu report --callers malloc                  who calls a function
   ebpmu report --time 2s..4s                     a stretch of the run
   ebpmu report --comm cc1 --module libc          a part of it; -o cut.ebpmu saves that
+  ebpmu report /var/lib/ebpmu --time 14:02       a minute of a history
   ebpmu report run.ebpmu -o flame.html           a page with a flame graph
   ebpmu report run.ebpmu -o run.pb.gz            for `go tool pprof`
   ebpmu report --format folded -e page-faults    one event's stacks"""
@@ -46,7 +48,7 @@ _SUFFIXES = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("capture", nargs="?", metavar="CAPTURE", help="default: the newest in this folder")
+    add("capture", nargs="?", metavar="CAPTURE|FOLDER", help=CAPTURE_HELP)
     form = parser.add_mutually_exclusive_group().add_argument
     form("--format", type=keyword, choices=_SUFFIXES, help="default: by the suffix of FILE, or else text")
     form("--json", dest="format", action="store_const", const="json", help="the same as --format json")
@@ -79,16 +81,16 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _chosen(path: str, options: argparse.Namespace) -> Profile:
-    profile = read_capture(path, options.by)
     if options.capture is None:
         tell(f"reading {path}")
+    profile = read_filtered(path, filter_of(options), options.by)
     if options.no_code:
         profile = replace(profile, code=())
     if options.no_command_lines:
         from ebpmu.features.processes.secrets import without_command_lines
 
         profile = without_command_lines(profile)
-    return filtered(profile, filter_of(options))
+    return profile
 
 
 def _save(path: str, options: argparse.Namespace) -> None:
@@ -132,6 +134,7 @@ def _rendered(profile: Profile, path: str, form: str, options: argparse.Namespac
     if profile.has_only_sections:
         maker = next(iter(profile.sections))
         raise UsageError(f"a capture of `ebpmu {maker}` has no stacks for {form}; choose text, json or html")
+    require_samples(profile)
     events = sampled_events(profile)
     if not events:
         reasons = "".join(f"; {each.event}: {each.reason}" for each in profile.sampling)

@@ -10,7 +10,7 @@ const AFTER_ALL_STEPS = 2 ** 29;
 class Page {
   constructor(data, frames, boxes) {
     const { events, hasStacks } = data;
-    const steps = new Steps(data.steps);
+    const steps = new Steps(data.steps, data.history);
     const hasStretches = !data.whyNoStretch && steps.count > 1;
     const change = (...changes) => this.history.change(...changes);
     const onChoose = (box) => this.choose(box);
@@ -110,7 +110,7 @@ class Page {
     const matches = this.matches(view.search);
     const marks = { match: this.matchDepths(event.tree, matches), chosen: this.chosenDepths(event.tree, chosen) };
     const shownStretch = stretch ?? (this.data.isCut ? { first: 0, end: this.steps.count } : null);
-    const scope = `${event.name} in ${shownStretch ? this.steps.text(shownStretch) : "the whole run"}`;
+    const scope = `${event.name} in ${shownStretch ? this.steps.label(shownStretch) : "the whole run"}`;
 
     showTip(null);
     for (const each of this.data.events) each.button.ariaPressed = each === event;
@@ -126,7 +126,8 @@ class Page {
     byId("table-scope").textContent = `Shares are of ${scope}${view.zoom ? ", whatever the zoom" : ""}.`;
     byId("functions").classList.toggle("steady", Boolean(matches) || chosen !== null);
     this.hotspots.show(samples, matches, view);
-    const operands = `${this.data.capture}${stretch ? ` --time ${this.steps.text(stretch)}` : ""}`;
+    const typed = this.data.history ? shownStretch : stretch;
+    const operands = `${this.data.capture}${typed ? ` --time ${this.steps.option(typed)}` : ""}`;
     this.details.show(samples, chosen, { scope, samplesOf, operands });
     // The keyboard must not lose its place with a button that has gone.
     if (!focused.checkVisibility() || focused.disabled) {
@@ -158,8 +159,8 @@ class Page {
       count !== null && `${amountOf(event, count)} counted`,
       counted(samples.count, "sample") + (isRough ? ", so shares are rough" : ""),
     ];
-    byId("stretch-facts").textContent = `${steps.text(stretch)}: ${facts.filter(Boolean).join(", ")}`;
-    byId("command").textContent = `ebpmu report ${data.capture} --time ${steps.text(stretch)}`;
+    byId("stretch-facts").textContent = `${steps.label(stretch)}: ${facts.filter(Boolean).join(", ")}`;
+    byId("command").textContent = `ebpmu report ${data.capture} --time ${steps.option(stretch)}`;
   }
 
   showMatches(samples, depths, scope) {

@@ -12,6 +12,7 @@ from ebpmu.analysis.functions import Functions
 from ebpmu.analysis.switches import is_wait
 from ebpmu.exporters.html.boxes import Boxes
 from ebpmu.exporters.html.code import annotated_code
+from ebpmu.exporters.html.history import with_gap_steps
 from ebpmu.exporters.html.samples import SampledFrames, stack_columns
 from ebpmu.exporters.json import Document
 from ebpmu.exporters.metric_report import reports_of
@@ -55,6 +56,7 @@ def _digest(source: str) -> str:
 
 
 def _page_data(profile: Profile, most_rows: int) -> Document:
+    profile, history = with_gap_steps(profile)
     functions, counts, selection = Functions(profile.frames), profile.counts, profile.selection
     boxes, frames = Boxes(functions), SampledFrames(profile, functions)
     facts = [f"{counts.time:%F %T} UTC", f"{counts.seconds:,.3f} s"]
@@ -74,7 +76,8 @@ def _page_data(profile: Profile, most_rows: int) -> Document:
         "notes": list(map(printable, minor)),
         "fewSamples": FEW_SAMPLES,
         "hasStacks": profile.has_stacks,
-        "isCut": bool(selection and selection.time),
+        "isCut": bool(selection and (selection.time or history)),
+        "history": history,
         "isFiltered": bool(selection and (selection.tasks or selection.code)),
         "whyNoStretch": None if has_steps else _NO_STEPS,
         "steps": [[tick.end_seconds, tick.seconds] for tick in profile.timeline],

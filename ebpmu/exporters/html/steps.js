@@ -1,7 +1,10 @@
 // The steps of the run. A stretch is the steps from `first` up to `end`, which are also indexes of edges.
 
 class Steps {
-  constructor(steps) {
+  // A history has the ISO 8601 `times` of each step's ends, and a step for each of its `gaps`.
+  constructor(steps, history) {
+    this.times = history?.times;
+    this.gaps = new Set(history?.gaps);
     this.count = steps.length;
     this.seconds = steps.map(([, seconds]) => seconds);
     this.middles = steps.map(([end, seconds]) => end - seconds / 2);
@@ -28,6 +31,22 @@ class Steps {
 
   text({ first, end }) {
     return `${this.edgeText(first)}..${this.edgeText(end)}`;
+  }
+
+  // What people read: a history goes by the clock.
+  label({ first, end }) {
+    if (!this.times) return this.text({ first, end });
+    const [from, to] = [this.times[first][0], this.times[end - 1][1]].map((time) => time.slice(0, 19).replace("T", " "));
+    return `${from}..${from.slice(0, 10) === to.slice(0, 10) ? to.slice(11) : to}`;
+  }
+
+  // What `--time` takes. An offset would move as a history's oldest captures are deleted.
+  option({ first, end }) {
+    return this.times ? `${this.times[first][0]}..${this.times[end - 1][1]}` : this.text({ first, end });
+  }
+
+  recorded({ first, end }) {
+    return Array.from({ length: end - first }, (_, at) => first + at).filter((step) => !this.gaps.has(step));
   }
 
   // Nothing stands for the whole run.

@@ -3,6 +3,8 @@
 const PLOT = { left: 44, rightMargin: 12, top: 6, bottom: 66 };
 const PIXELS_FOR_A_TIME = 80;
 const LONG_MOVE_STEPS = 10;
+const DAY_SECONDS = 86400;
+const CLOCK_STEPS_SECONDS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
 
 function shape(tag, attributes, ...children) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -15,6 +17,27 @@ function shape(tag, attributes, ...children) {
 function roundStep(least) {
   const power = 10 ** Math.floor(Math.log10(least));
   return power * [1, 2, 5, 10].find((factor) => factor * power >= least);
+}
+
+function* offsetMarks(edges, least) {
+  const timeStep = roundStep(least);
+  for (let at = Math.ceil(edges[0] / timeStep - 1e-9); at * timeStep <= edges.at(-1); at++) {
+    yield [at * timeStep, `${Number((at * timeStep).toPrecision(9))}s`];
+  }
+}
+
+// Each step has its own times, since the clock may have been set. They are those of the report's time zone.
+function* clockMarks({ edges, times }, least) {
+  const apart = CLOCK_STEPS_SECONDS.find((each) => each >= least) ?? DAY_SECONDS * Math.ceil(least / DAY_SECONDS);
+  const shown = apart < 60 ? [11, 19] : apart < DAY_SECONDS ? [11, 16] : [0, 10];
+  let last = -Infinity;
+  for (const [step, [start]] of times.entries()) {
+    const clock = Date.parse(`${start.slice(0, 23)}Z`) / 1000;
+    for (let mark = apart * Math.ceil(clock / apart); mark - clock < edges[step + 1] - edges[step]; mark += apart) {
+      const at = edges[step] + mark - clock;
+      if (at - last > 0.9 * apart) yield [(last = at), new Date(1000 * mark).toISOString().slice(...shown)];
+    }
+  }
 }
 
 const rateUnit = ({ isTime, isWait }) => (isWait ? "waiting threads" : isTime ? "busy CPUs" : "per second");
@@ -48,8 +71,8 @@ class Timeline {
   }
 
   // It is null if a step was not counted.
-  countIn({ first, end }) {
-    const counts = this.event.counts.slice(first, end);
+  countIn(stretch) {
+    const counts = this.steps.recorded(stretch).map((step) => this.event.counts[step]);
     return counts.includes(null) ? null : counts.reduce((sum, count) => sum + count, 0);
   }
 
@@ -60,11 +83,13 @@ class Timeline {
   describe(stretch) {
     const { event, steps } = this;
     const [count, about] = [this.countIn(stretch), event.isEstimate ? "~" : ""];
-    if (count === null) return [`${event.name}: not counted`, steps.text(stretch)];
-    const rate = this.rateOf(count, steps.edges[stretch.end] - steps.edges[stretch.first]);
+    const recorded = steps.recorded(stretch);
+    if (!recorded.length) return ["A gap: nothing was recorded", steps.label(stretch)];
+    if (count === null) return [`${event.name}: not counted`, steps.label(stretch)];
+    const rate = this.rateOf(count, recorded.reduce((sum, step) => sum + steps.seconds[step], 0));
     return [
       `${event.name}: ${about}${compact(rate)} ${rateUnit(event)}`,
-      `${about}${amountOf(event, count)} in ${steps.text(stretch)}`,
+      `${about}${amountOf(event, count)} in ${steps.label(stretch)}`,
     ];
   }
 
@@ -98,11 +123,11 @@ class Timeline {
       shapes.push(shape("line", { x1: left, x2: left + this.plotWidth, y1: y(rate), y2: y(rate) }));
       shapes.push(shape("text", { x: left - 8, y: y(rate) + 4, "text-anchor": "end" }, compact(rate)));
     }
-    const timeStep = roundStep(((edges.at(-1) - edges[0]) * PIXELS_FOR_A_TIME) / Math.max(this.plotWidth, 1));
-    for (let at = Math.ceil(edges[0] / timeStep - 1e-9); at * timeStep <= edges.at(-1); at++) {
-      const x = this.xOf(at * timeStep);
+    const least = ((edges.at(-1) - edges[0]) * PIXELS_FOR_A_TIME) / Math.max(this.plotWidth, 1);
+    for (const [at, text] of this.steps.times ? clockMarks(this.steps, least) : offsetMarks(edges, least)) {
+      const x = this.xOf(at);
       const place = { x, y: bottom + 16, "text-anchor": x > width - 24 ? "end" : "middle" };
-      shapes.push(shape("text", place, `${Number((at * timeStep).toPrecision(9))}s`));
+      shapes.push(shape("text", place, text));
     }
     const outlineOf = (levels) => {
       const corners = levels.map((level, step) => `V${level.toFixed(2)}H${this.xOf(edges[step + 1]).toFixed(2)}`);

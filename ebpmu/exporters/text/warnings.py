@@ -10,6 +10,7 @@ from ebpmu.analysis.sampling_error import disagreements, waits_add_up
 from ebpmu.analysis.switches import is_wait
 from ebpmu.exporters.text.cut_stacks import cut_notes
 from ebpmu.exporters.text.formatting import counted, full_number, percent
+from ebpmu.exporters.text.history import history_lines
 from ebpmu.exporters.text.notes import NOTABLE_SHARE, Note, loss_notes, saved_note, texts_of
 from ebpmu.model.counts import refusal_lines, unavailable_lines
 from ebpmu.model.frames import JIT_MODULE, UNKNOWN_MODULE, VDSO_MODULE, Frame, is_kernel_address
@@ -48,7 +49,9 @@ def selection_lines(profile: Profile) -> Iterator[str]:
     """Says what the totals and shares of a filtered profile are of."""
     if not (selection := profile.selection):
         return
-    if selection.time:
+    if selection.history:
+        yield from history_lines(selection.history, profile.counts.seconds)
+    elif selection.time:
         (start, end), ended = selection.time, profile.counts.time
         clock = f"{time_of_day(ended, start - end)}..{time_of_day(ended, 0)}"
         yield f"filtered to {start:.2f}s..{end:.2f}s ({clock}): totals and shares are of that stretch alone"
@@ -110,8 +113,9 @@ def _of_the_run(profile: Profile, notes: Iterable[Note]) -> Iterator[Note]:
     is_cut = profile.selection and (
         profile.selection.time or profile.selection.tasks or profile.selection.code
     )
+    whole = "before the filters" if profile.history else "in the whole run"
     for text, matters in notes:
-        yield Note(f"in the whole run, {text}" if is_cut and _FIGURE.search(text) else text, matters)
+        yield Note(f"{whole}, {text}" if is_cut and _FIGURE.search(text) else text, matters)
 
 
 def _scarcity_lines(profile: Profile, event: str) -> Iterator[str]:
@@ -124,7 +128,8 @@ def _scarcity_lines(profile: Profile, event: str) -> Iterator[str]:
         each_was_sampled = is_of_some_code or waits_add_up(weight_of(bins), count or 0)
     if samples < FEW_SAMPLES and (samples or count != 0) and not each_was_sampled:
         amount = f"only {counted(samples, 'sample')}, so its shares are rough" if samples else "no samples"
-        yield f"{event} has {amount}; trace for longer, raise -F or lower -c"
+        remedy = "choose a longer --time" if profile.history else "trace for longer, raise -F or lower -c"
+        yield f"{event} has {amount}; {remedy}"
 
 
 def _disagreement_lines(profile: Profile, event: str) -> Iterator[str]:

@@ -1,0 +1,29 @@
+"""Reads what `report`, `annotate` and `diff` are given: a trace's capture, or a history."""
+
+import os
+
+from ebpmu.analysis.filters.code import why_no_samples
+from ebpmu.analysis.filters.filter import Filter, filtered
+from ebpmu.capture.header import is_recording
+from ebpmu.capture.reading import read_capture
+from ebpmu.errors import UsageError
+from ebpmu.results.profile import Profile
+
+CAPTURE_HELP = "a capture, or a folder of `export --record` (default: the newest capture in this folder)"
+
+
+def is_history(path: str) -> bool:
+    return os.path.isdir(path) or is_recording(path)
+
+
+def read_filtered(path: str, chosen: Filter, by: str | None = None, may_lack_code: bool = False) -> Profile:
+    if is_history(path):
+        from ebpmu.cli.history_reading import read_history
+
+        return read_history(path, chosen, by, may_lack_code)
+    return filtered(read_capture(path, by), chosen, may_lack_code)
+
+
+def require_samples(profile: Profile) -> None:
+    if reason := why_no_samples(profile):
+        raise UsageError(reason)
