@@ -289,6 +289,8 @@ class _Matcher:
 
     def _moved_alike(self, weights: list[int], rests: list[int], periods: list[float]) -> bool:
         """Tells whether the other code has moved by the same factor, and one that a busy machine explains."""
+        if not all(periods):  # a side has counted nothing
+            return False
         samples = [
             amount / period for pair in (weights, rests) for amount, period in zip(pair, periods, strict=True)
         ]
