@@ -10,6 +10,7 @@ from benchmarks import (
     forks,
     frames,
     history,
+    history_reading,
     neighbours,
     reports,
     start,
@@ -44,6 +45,7 @@ _PARTS: dict[str, Callable[..., Iterator[Figure | Fact]]] = {
     "export": export.figures,
     "history": history.figures,
     "history-soak": history.soak_figures,
+    "history-reading": history_reading.figures,
     "neighbours": neighbours.figures,
 }
 

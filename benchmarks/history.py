@@ -17,7 +17,7 @@ _INTERVAL_SECONDS, _SCRAPE_SECONDS, _ROUND_SECONDS = 5, 15, 30
 _DAY_SECONDS = 86400
 
 
-def _busy_node(resources: ExitStack) -> Node:
+def busy_node(resources: ExitStack) -> Node:
     node = Node(resources)
     folders = b"".join(bytes(folder) + b"\n" for folder in node.containers(_CONTAINERS, resources))
     command = [compiled("tenants.c", node.folder), "busy", str(_PROCESSES_EACH), str(_FORKS_A_SECOND)]
@@ -52,7 +52,7 @@ def _bytes_in(path: Path) -> int:
 
 def figures(_workload: str, rounds: str = "6") -> Iterator[Figure]:
     with ExitStack() as resources:
-        node = _busy_node(resources)
+        node = busy_node(resources)
         outputs = node.folder / "history", node.folder / "atop.raw"
         ours = [EBPMU, "export", "--listen", "none", "--record", str(outputs[0])]
         # An empty ATOPACCT keeps process accounting off. atop then misses short processes, and is cheaper.
@@ -87,7 +87,7 @@ def _use_of(pid: int) -> tuple[float, float]:
 
 def soak_figures(_workload: str, minutes: str = "30") -> Iterator[Fact]:
     with ExitStack() as resources:
-        node, seconds = _busy_node(resources), 60 * float(minutes)
+        node, seconds = busy_node(resources), 60 * float(minutes)
         folder = node.folder / "history"
         arguments = "--record", str(folder), "--profile", "--cgroup", str(node.root)
         with running_exporter(node, *arguments) as agent:
