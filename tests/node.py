@@ -1,7 +1,16 @@
 """Cgroups and log links as a kubelet makes them, for real processes to run in."""
 
+import os
 import secrets
 import uuid
+from pathlib import Path
+
+
+def favour(pid, nice):
+    """Gives a process weight against the machine's other work. Between sessions, its autogroup decides."""
+    os.setpriority(os.PRIO_PROCESS, pid, nice)
+    if (autogroup := Path(f"/proc/{pid}/autogroup")).exists():
+        autogroup.write_text(str(nice))
 
 
 class Node:

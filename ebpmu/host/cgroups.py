@@ -19,11 +19,11 @@ _ROOT_ID = 1
 _SPARE_PATHS = 256
 
 
-def find_tree() -> Mount | None:
-    """Returns the mount that shows most of the tree."""
+def find_tree(file_system: str = "cgroup2", file: str = "cgroup.procs") -> Mount | None:
+    """Returns the mount that shows most of the tree. On v1, a controller's file tells which tree."""
     # A later mount hides an earlier one at the same place.
-    mounts = reversed(find_mounts("cgroup2"))
-    visible = (mount for mount in mounts if os.path.exists(f"{mount.point}/cgroup.procs"))
+    mounts = reversed(find_mounts(file_system))
+    visible = (mount for mount in mounts if os.path.exists(f"{mount.point}/{file}"))
     return min(visible, key=_depth, default=None)
 
 

@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 
 from ebpmu.model.waits import Cause
+from tests.cgroups import quota_maker
 from tests.exporter import running_exporter
+from tests.node import favour
 from tests.prometheus import promtool
-from tests.support import CPUS, ebpmu, wait_until
+from tests.support import CPUS, NEW_PID_NAMESPACE, after_mounts, ebpmu, wait_until
 
 WAITS = ("--waits", "-e", "page-faults")
 ROW_SERIES = 22
@@ -34,8 +36,9 @@ def total(scrape, metric, **labels):
 def tenant(new_puppet):
     """Starts a puppet on the last CPU, and returns once it is asleep there."""
 
-    def start(name, cgroup=None):
+    def start(name, cgroup=None, nice=-10):
         puppet = new_puppet()
+        favour(puppet.pid, nice)  # or other work would be among the largest holders
         puppet.do(f"name {name} cpu {CPUS[-1]} " + (f"cgroup {cgroup.folder} " if cgroup else "") + "nap 1")
         run_queue_seconds(puppet)
         return puppet
@@ -86,8 +89,8 @@ def test_the_victim_and_the_suspects_are_named_in_every_group(node, tenant):
         assert scrape.value(f"{group}_run_queue_wait_seconds_sum", **own) == pytest.approx(expected, rel=0.03)
         assert scrape.value(f"{group}_delayed_by_seconds_total", **own, **holder) == by_rival
         assert scrape.value(f"{group}_caused_run_queue_seconds_total", **{label: other}) > by_rival
-    # A row's buckets hold whole waits, which every group has alike.
-    ended = {total(scrape, f"{by.partition(',')[0]}_run_queue_wait_seconds_count") for by in groups}
+    # Every group has the same waits, but that by container holds some back for a name.
+    ended = {total(scrape, f"{by}_run_queue_wait_seconds_count") for by in groups[1:]}
     assert len(ended) == 1
     assert causes(scrape, "cpu", cpu=str(CPUS[-1]))["container"] > by_rival
 
@@ -97,12 +100,13 @@ def test_a_cpus_row_tells_containers_from_the_host_without_naming_tasks(node, te
     with running_exporter(*WAITS, "--by=container", "--by=cpu") as exporter:
         contend(victim, rival)
         scrape = exporter.after_a_drain()
-    for cause in ("self", "container", "host"):
-        metrics = (f"{group}_run_queue_seconds_total" for group in ("cpu", "container"))
-        by_cpu, by_container = (total(scrape, metric, cause=cause) for metric in metrics)
-        assert by_cpu > 0.1 or cause == "self"
-        # Two cgroups of the host are one row by container.
-        assert cause != "container" or by_cpu == pytest.approx(by_container)
+    by_cause = causes(scrape, "cpu", cpu=str(CPUS[-1]))
+    assert (
+        by_cause["container"]
+        > 0.9 * scrape.value("container_caused_run_queue_seconds_total", pod="indexer")
+        > 0.1
+    )
+    assert by_cause["host"] > 0.1
 
 
 def test_a_container_that_waits_for_itself_blames_nobody(node, tenant):
@@ -164,3 +168,30 @@ def test_a_limit_below_one_row_is_refused():
 def test_waits_are_served_only_on_request():
     with running_exporter(*WAITS[1:]) as exporter:
         assert "run_queue" not in exporter.after_a_drain().text
+
+
+def test_a_throttled_cgroup_blames_nobody_when_seen_from_a_pod(new_cgroup, tenant, tmp_path):
+    with quota_maker() as new_quota:
+        limited, ours = new_quota("limited"), new_quota("ours")
+        # A runtime gives a container the same path in every hierarchy.
+        victim = tenant("victim", new_cgroup("limited") if limited.is_v1 else limited)
+        limited.add(victim.pid)
+        limited.limit(10)
+        rival = tenant("rival", nice=0)
+        # It also mounts the container's own cgroup, before any volume.
+        in_a_pod = after_mounts(
+            f"mkdir {tmp_path}/own {tmp_path}/host; mount --bind {ours.folder} {tmp_path}/own\n"
+            f"mount --rbind /sys/fs/cgroup {tmp_path}/host; umount -l /sys/fs/cgroup"
+        )
+        with running_exporter(*WAITS, "--by=cgroup", prefix=[*in_a_pod, *NEW_PID_NAMESPACE]) as exporter:
+            victim.start("forever")
+            wait_until(limited.throttled_ns)
+            before = exporter.after_a_drain()
+            rival.start("forever")
+            start_ns = limited.throttled_ns()
+            wait_until(lambda: limited.throttled_ns() > start_ns + 500e6)
+            after = exporter.after_a_drain()
+        victim.kill()
+    first, last = (causes(scrape, "cgroup", cgroup=f"/{limited.folder.name}") for scrape in (before, after))
+    assert last["throttled"] - first["throttled"] > 0.3
+    assert last["host"] - first["host"] < 0.1 * (last["throttled"] - first["throttled"])

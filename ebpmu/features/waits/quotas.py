@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ebpmu.host import cgroups
-from ebpmu.host.mounts import Mount, find_mounts
+from ebpmu.host.mounts import Mount
 from ebpmu.host.processes import read_or_empty
 
 NO_QUOTAS = "CPU quotas cannot be read without the cgroup tree, so a throttled task may blame others"
@@ -58,9 +58,7 @@ class Quotas:
 
     def _find_tree(self) -> Mount | None:
         if self._is_v1:
-            return next(
-                (each for each in find_mounts("cgroup") if os.path.exists(f"{each.point}/cpu.stat")), None
-            )
+            return cgroups.find_tree("cgroup", "cpu.stat")
         tree = cgroups.find_tree()
         return tree if tree and b"cpu" in read_or_empty(f"{tree.point}/cgroup.controllers").split() else None
 
