@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from prometheus_client.core import Metric, Sample
 from prometheus_client.utils import floatToGoString
@@ -46,8 +46,8 @@ class WaitsSnapshot(NamedTuple):
 
         help_ = f"The lengths of the waits for a CPU that have ended, by {group}."
         histogram = Metric(f"ebpmu_{group}_run_queue_wait_seconds", help_, "histogram")
-        lazily: Any = self._histogram_samples(histogram.name, names)
-        histogram.samples = lazily
+        # The OpenMetrics encoder goes through a histogram's samples twice.
+        histogram.samples = list(self._histogram_samples(histogram.name, names))
         yield histogram
 
         # One CPU never keeps another waiting.
