@@ -46,6 +46,7 @@ _PARTS: dict[str, Callable[..., Iterator[Figure | Fact]]] = {
     "history": history.figures,
     "history-soak": history.soak_figures,
     "history-reading": history_reading.figures,
+    "export-waits": export.waits_figures,
     "neighbours": neighbours.figures,
 }
 

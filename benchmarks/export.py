@@ -99,6 +99,19 @@ def _figures_with(containers: int, targets: tuple[str, str, str]) -> Iterator[Fi
         yield Figure("Its series after that", later_series, "before", series, "series", "at most 1.1")
 
 
+def waits_figures(_workload: str) -> Iterator[Figure]:
+    with ExitStack() as resources:
+        node = Node(resources)
+        _Tenants(node).populate(_CONTAINERS, resources)
+        arms = []
+        for arguments in (["--waits"], []):
+            with running_exporter(node, *arguments) as exporter:
+                arms.append(_rounds(exporter, unmeasured=2))
+    works = "CPU of", "Resident memory of", "A gzipped scrape of", "Series of"
+    for work, ours, peer, unit in zip(works, *arms, ("% of a core", "MB", "ms", "series"), strict=True):
+        yield Figure(f"{work} `export --waits`, {_CONTAINERS} containers", ours, "without", peer, unit)
+
+
 def figures(_workload: str) -> Iterator[Figure]:
     yield from _figures_with(_CONTAINERS, ("at most 0.8%", "at most 45 MB", "at most 75 ms"))
     yield from _figures_with(10 * _CONTAINERS, ("", "at most 70 MB", ""))
