@@ -29,6 +29,7 @@ spec:
           args:
             - export
             - --listen=:9788
+            - --waits
           ports:
             - name: metrics
               containerPort: 9788
@@ -44,11 +45,12 @@ spec:
               add: [BPF, PERFMON]
           resources:
             requests:
-              cpu: 20m
-              memory: 96Mi
+              cpu: 50m
+              memory: 128Mi
             limits:
               cpu: "1"
-              memory: 256Mi
+              # The BPF maps count too, and `ebpmu top --waits` in this pod has its own.
+              memory: 384Mi
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2

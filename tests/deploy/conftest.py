@@ -9,6 +9,7 @@ from tests.deploy.files import OPERATOR, extract_rules, load, pod_spec, scrape_j
 from tests.exporter import running_exporter
 from tests.node import Node
 from tests.prometheus import running_prometheus
+from tests.support import CPUS
 from tests.workloads.puppet import Puppet
 
 # Under the names that the rules look for, so that each has something to record without a PMU.
@@ -51,7 +52,7 @@ def operators_job(address):
 
 @pytest.fixture(scope="package")
 def prometheus(program, tmp_path_factory):
-    """Both nodes see the pod shop/web-0, which keeps faulting."""
+    """Both nodes see the pod shop/web-0, which keeps faulting, and waits for batch/indexer."""
     folder = tmp_path_factory.mktemp("monitoring")
     with ExitStack() as stack:
 
@@ -60,16 +61,23 @@ def prometheus(program, tmp_path_factory):
             exporter = running_exporter(*arguments, "--listen=127.0.0.1:0", prefix=prefix)
             return stack.enter_context(exporter).url.netloc
 
-        container = Node(stack.enter_context(cgroup_maker()), folder).container("shop/web-0", "server")
-        workload = Puppet([program])
-        stack.callback(workload.kill)
-        container.add(workload.pid)
-        workload.start("times 1000000 pages 10 nap 50 end")
+        node = Node(stack.enter_context(cgroup_maker()), folder)
+        for pod, name, steps in (
+            ("shop/web-0", "server", "pages 10 spin 10 sleep 70"),
+            ("batch/indexer", "main", "pages 10 spin 50 sleep 150"),
+        ):
+            workload = Puppet([program])
+            stack.callback(workload.kill)
+            node.container(pod, name).add(workload.pid)
+            workload.start(f"cpu {CPUS[-1]} times 1000000 {steps} end")
         _, *deployed = pod_spec()["containers"][0]["args"]
-        jobs = [plain_job(export(f"--event={STAND_INS}")), operators_job(export(*deployed))]
+        jobs = [plain_job(export("--waits", f"--event={STAND_INS}")), operators_job(export(*deployed))]
         configuration = {"scrape_configs": jobs, "rule_files": [extract_rules(folder)]}
         running = stack.enter_context(running_prometheus(configuration=configuration))
         running.wait_for('count(pod:ebpmu_cpu_seconds:rate2m{pod="web-0"} > 0) == 2')
+        running.wait_for(
+            'count(pod:ebpmu_delayed_by_share:rate2m{pod="web-0", holder_pod="indexer"} > 0) == 2'
+        )
         # Each rule's result appears by itself. A second value shows that a whole round has had the pod.
         running.wait_for('count_over_time(pod:ebpmu_ipc:rate2m{node="stand-ins", pod="web-0"}[2m]) > 1')
         yield running

@@ -1,13 +1,15 @@
 """Starts Kubernetes on one node, without a network plugin or cgroup controllers."""
 
 import json
+import os
 import secrets
 import subprocess
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from tests.k8s.confinement import NODE_ADDRESS, require_confinement
 from tests.k8s.images import WORKLOAD
-from tests.support import wait_until
+from tests.support import EBPMU, wait_until
 from tests.vm.tools import RigError, run_tool
 
 NODE = "node-1"
@@ -65,6 +67,12 @@ class Cluster:
 
     def get(self, *arguments):
         return json.loads(self.kubectl("get", "--output=json", *arguments).stdout)
+
+    def shell(self, script, folder):
+        """Returns what a script prints for a user who has kubectl and ebpmu."""
+        path = f"{Path(EBPMU).parent}:{os.environ['PATH']}"
+        environment = os.environ | {"KUBECONFIG": str(self.kubeconfig), "PATH": path}
+        return run_tool("sh", "-ec", script, cwd=folder, env=environment).stdout
 
     def wait_until(self, condition):
         """Gives up at once when a part of the cluster has died."""

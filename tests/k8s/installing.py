@@ -2,8 +2,10 @@
 
 import json
 import shutil
+from contextlib import contextmanager
 
-from tests.deploy.files import DEPLOY
+from tests.deploy.files import DEPLOY, extract_rules, scrape_job
+from tests.prometheus import running_prometheus
 
 ARGUMENTS = "/spec/template/spec/containers/0/args/-"
 # There is no network plugin, and maybe no PMU.
@@ -23,6 +25,17 @@ def kustomization(folder, components, patch=()):
     patches = [{"target": {"kind": "DaemonSet"}, "patch": json.dumps([*TEST_PATCH, *patch])}]
     (copy / "kustomization.yaml").write_text(f"{text}patches: {json.dumps(patches)}\n")
     return copy
+
+
+@contextmanager
+def watching_prometheus(cluster, folder):
+    """Has our job and our rules, and has scraped our pod."""
+    job = scrape_job() | {"scrape_interval": "1s"}
+    job["kubernetes_sd_configs"][0]["kubeconfig_file"] = cluster.kubeconfig
+    configuration = {"scrape_configs": [job], "rule_files": [extract_rules(folder)]}
+    with running_prometheus(configuration=configuration, program="prometheus", port=9090) as running:
+        running.wait_for("up == 1")
+        yield running
 
 
 class OurPod:

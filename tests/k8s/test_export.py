@@ -4,10 +4,9 @@ import time
 
 import pytest
 
-from tests.deploy.files import extract_rules, scrape_job
 from tests.k8s.cluster import NODE
+from tests.k8s.installing import watching_prometheus
 from tests.k8s.workloads import FaultingPod
-from tests.prometheus import running_prometheus
 from tests.support import has_pmu
 
 
@@ -18,11 +17,7 @@ def our_pod(install):
 
 @pytest.fixture(scope="module")
 def prometheus(cluster, our_pod, tmp_path_factory):
-    job = scrape_job() | {"scrape_interval": "1s"}
-    job["kubernetes_sd_configs"][0]["kubeconfig_file"] = cluster.kubeconfig
-    configuration = {"scrape_configs": [job], "rule_files": [extract_rules(tmp_path_factory.mktemp("rules"))]}
-    with running_prometheus(configuration=configuration, program="prometheus", port=9090) as running:
-        running.wait_for("up == 1")
+    with watching_prometheus(cluster, tmp_path_factory.mktemp("rules")) as running:
         yield running
 
 
@@ -50,6 +45,8 @@ def test_two_pods_have_their_exact_counts_under_their_own_names(cluster, prometh
 
     assert [new - old for old, new in zip(before, after, strict=True)] == [3001, 7003]
     assert prometheus.wait_for(f'pod:ebpmu_events:rate2m{{node="{NODE}", namespace="shop", pod="web-0"}} > 0')
+    for pod in pods:
+        pod.delete()
 
 
 def test_work_outside_pods_is_not_given_to_ours(prometheus, our_pod):

@@ -1,15 +1,12 @@
 """`trace --pod` inside our pod, with the `tracing` component."""
 
 import json
-import os
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from tests.deploy.files import walk_through
 from tests.k8s.workloads import WorkloadPod
-from tests.support import EBPMU, ebpmu
+from tests.support import ebpmu
 
 # Only its owner may read the copy, and its path exists in no other container.
 SPLIT_FOREVER = "install -m 700 /srv/split /tmp/indexer; exec /tmp/indexer 1000000000"
@@ -40,21 +37,17 @@ def shares(result):
 @pytest.mark.usefixtures("_bystander")
 def test_the_walk_through_names_the_function_and_its_capture_opens_outside(cluster, install, tmp_path):
     our_pod = install("tracing")
-    script = "".join(walk_through("sh")).replace("-e LLC_MISSES", "-e page-faults").replace("-d 10", "-d 3")
-    path = f"{Path(EBPMU).parent}:{os.environ['PATH']}"
-    environment = os.environ | {"KUBECONFIG": str(cluster.kubeconfig), "PATH": path}
+    script = "".join(walk_through("sh")).replace("-e cpu-clock", "-e page-faults").replace("-d 10", "-d 3")
+    script = script.replace("shop/web-0", "shop/indexer")
 
-    shell = subprocess.run(
-        ["sh", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
+    printed = cluster.shell(script, tmp_path)
 
-    assert shell.returncode == 0, shell.stderr
     result = json.loads(ebpmu("report", "--json", tmp_path / "indexer.ebpmu").stdout)
     assert shares(result) == pytest.approx({"heavy": 0.75, "light": 0.25}, abs=0.05)
     assert [row["comm"] for row in result["rows"]] == ["indexer"]
     report = ebpmu("report", tmp_path / "indexer.ebpmu").stdout
     assert "heavy" in report
-    assert shell.stdout.count(report) == 2  # once from inside the pod
+    assert printed.count(report) == 2  # once from inside the pod
     assert ";main;parse;heavy " in ebpmu("report", "--format=folded", tmp_path / "indexer.ebpmu").stdout
     assert (tmp_path / "indexer.html").exists()
     assert our_pod.run("ls", "-A", "/captures").stdout == ""

@@ -107,12 +107,14 @@ tests:
               summary: Counts keep missing their pod.
               description: a keeps reporting the loss map_full, which docs/limits.md explains.
 
-  - name: hidden switches that are brief on one node, and long on another
+  - name: hidden switches and wake-ups that are brief on one node, and long on another
     interval: 30s
     input_series:
       - {values: 0+90x40, series: 'ebpmu_lost_total{node="a", cause="missed_switches"}'}
+      - {values: 0+90x40, series: 'ebpmu_lost_total{node="a", cause="missed_wakeups"}'}
       - {values: 0+0.3x40, series: 'ebpmu_missed_switch_seconds_total{node="a"}'}
       - {values: 0+90x40, series: 'ebpmu_lost_total{node="b", cause="missed_switches"}'}
+      - {values: 0+90x40, series: 'ebpmu_lost_total{node="b", cause="missed_wakeups"}'}
       - {values: 0+6x40, series: 'ebpmu_missed_switch_seconds_total{node="b"}'}
     alert_rule_test:
       - alertname: EbpmuLosingData
@@ -122,6 +124,10 @@ tests:
             exp_annotations:
               summary: Counts keep missing their pod.
               description: b keeps reporting the loss missed_switches, which docs/limits.md explains.
+          - exp_labels: {severity: warning, node: b, cause: missed_wakeups}
+            exp_annotations:
+              summary: Counts keep missing their pod.
+              description: b keeps reporting the loss missed_wakeups, which docs/limits.md explains.
 
   - name: an exporter is down
     interval: 30s

@@ -52,6 +52,51 @@ spec:
             1000 * node:ebpmu_events:rate2m{event="LLC_MISSES"}
             / ignoring (event) (node:ebpmu_events:rate2m{event="instructions"} > 0)
 
+        # These need --waits, and no PMU.
+        - record: pod:ebpmu_run_queue_seconds:rate2m
+          expr: sum without (container, cpu, core, socket) (rate(ebpmu_container_run_queue_seconds_total[2m]))
+        - record: pod:ebpmu_caused_run_queue_seconds:rate2m
+          expr: sum without (container, cpu, core, socket) (rate(ebpmu_container_caused_run_queue_seconds_total[2m]))
+        - record: pod:ebpmu_run_queue_wait_seconds:p99_2m
+          expr: |
+            histogram_quantile(
+              0.99, sum without (container, cpu, core, socket) (rate(ebpmu_container_run_queue_wait_seconds_bucket[2m]))
+            ) > 0
+        # A pod's own containers are no neighbours. PromQL compares two labels only by matching them.
+        - record: pod:ebpmu_delayed_by_seconds:rate2m
+          expr: |
+            sum without (container, holder_container, cpu, core, socket) (rate(ebpmu_container_delayed_by_seconds_total[2m]))
+            unless label_replace(
+              label_replace(pod:ebpmu_cpu_seconds:rate2m{pod!=""}, "holder_pod", "$1", "pod", "(.*)"),
+              "holder_namespace", "$1", "namespace", "(.*)"
+            )
+        # A pod wants a CPU while it runs and while it waits for one.
+        - record: pod:ebpmu_runnable_seconds:rate2m
+          expr: pod:ebpmu_cpu_seconds:rate2m + sum without (cause) (pod:ebpmu_run_queue_seconds:rate2m)
+        - record: pod:ebpmu_run_queue_share:rate2m
+          expr: |
+            pod:ebpmu_run_queue_seconds:rate2m
+            / ignoring (cause) group_left () (pod:ebpmu_runnable_seconds:rate2m > 0)
+        - record: pod:ebpmu_delayed_by_share:rate2m
+          expr: |
+            pod:ebpmu_delayed_by_seconds:rate2m
+            / ignoring (holder_namespace, holder_pod) group_left () (pod:ebpmu_runnable_seconds:rate2m > 0)
+
+        # A pod that its own quota holds back needs a higher limit first, whoever else runs.
+        - alert: EbpmuCpuContention
+          expr: |
+            pod:ebpmu_delayed_by_share:rate2m{pod!=""} > 0.2
+            and pod:ebpmu_delayed_by_seconds:rate2m > 0.05
+            unless ignoring (holder_namespace, holder_pod, cause) pod:ebpmu_run_queue_share:rate2m{cause="throttled"} > 0.05
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: A neighbour keeps a pod waiting for a CPU.
+            description: >-
+              {{ $labels.namespace }}/{{ $labels.pod }} waits for
+              {{ if $labels.holder_pod }}{{ $labels.holder_namespace }}/{{ $labels.holder_pod }}{{ else }}work outside pods{{ end }}
+              during {{ $value | humanizePercentage }} of the time that it wants a CPU on {{ $labels.node }}.
         # Ten million misses of 64 bytes are 640 MB a second. A pod that is alone on its node disturbs nobody.
         - alert: EbpmuNoisyNeighbour
           expr: |
@@ -109,10 +154,10 @@ spec:
             summary: Some containers have no series of their own.
             description: The exporter on {{ $labels.node }} is at its limit. Raise --max-series.
         - alert: EbpmuLosingData
-          # Many VMs hide a few switches all the time, so these count only from a tenth of a CPU.
+          # Many VMs hide a few switches and wake-ups all the time, so these count only from a tenth of a CPU.
           expr: >-
-            increase(ebpmu_lost_total{cause!="missed_switches"}[5m]) > 0
-            or (increase(ebpmu_lost_total{cause="missed_switches"}[5m]) > 0
+            increase(ebpmu_lost_total{cause!~"missed_switches|missed_wakeups"}[5m]) > 0
+            or (increase(ebpmu_lost_total{cause=~"missed_switches|missed_wakeups"}[5m]) > 0
             and ignoring (cause) rate(ebpmu_missed_switch_seconds_total[5m]) > 0.1)
           for: 15m
           labels:
