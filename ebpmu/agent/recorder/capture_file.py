@@ -93,6 +93,9 @@ class CaptureFile:
         with database.transaction():
             database.set_whole(whole, self._facts)
         self.bytes = database.size()
+        assert self._published
+        self._folder.resize(os.path.basename(self._published[0]), self.bytes)
 
     def close(self) -> None:
+        self._is_connected = False
         self._database.close()

@@ -39,6 +39,7 @@ class DiskThread:
         self._waiting: deque[Write] = deque()
         self._has_news = self._is_ending = self._is_failing = False
         self._saved = self._dropped = self._told = self._bytes = 0
+        self._newest: CaptureFile | None = None
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
         self._thread.start()
 
@@ -101,8 +102,10 @@ class DiskThread:
                 write.do()
         except (OSError, sqlite3.Error) as error:
             problem, is_lost = cause_of(error), write.file.is_ruined_by(error)
+        if write.intervals or not self._newest:  # a sum may come after the next capture's first interval
+            self._newest = write.file
         with suppress(OSError):  # also after a failure, since that may make the room
-            self._bytes = self._folder.tidy(write.file.bytes)
+            self._bytes = self._folder.tidy(self._newest.bytes)
         if problem or is_lost:
             self._tell_of_problem(problem or "its open capture was moved, deleted or replaced")
         # A sum only saves room, and needs more of it for a moment than an interval does.

@@ -123,6 +123,14 @@ class HistoryFolder:
             with suppress(FileNotFoundError):
                 os.unlink(path)
 
+    def resize(self, name: str, size: int) -> None:
+        """Notes the new size of a capture whose samples were summed after the next had begun."""
+        for index, each in enumerate(self._closed):
+            if each.name == name:
+                self._closed_bytes += size - each.bytes
+                self._closed[index] = each._replace(bytes=size)
+                return
+
     def tidy(self, open_bytes: int) -> int:
         """Deletes the oldest captures as needed, and returns the size of the history.
 

@@ -26,6 +26,7 @@ from ebpmu.results.series import one_row
 MOST_STACKS, MOST_NEW_TASKS, MOST_BYTES = 30_000, 30_000, 4 << 20
 _CLOCK_STEP_SECONDS = 1
 _BYTES_A_STACK, _BYTES_A_WRITE = 1000, 2000
+_Save = Callable[[Profile], None]
 
 
 class _OpenCapture:
@@ -48,8 +49,9 @@ class Recorder:
         self._open: _OpenCapture | None = None
         self._number = 0
         self._earlier_threads: dict[int, ThreadUsage] = {}
-        self.finish_samples: Callable[[Profile], Profile] = lambda whole: whole
-        """It adds what is looked up only once for a capture, such as source lines."""
+        self.finish_samples: Callable[[Profile, _Save], None] = lambda whole, save: save(whole)
+        """It adds what is looked up only once for a capture, such as source lines, in any thread."""
+        self.wait_for_samples: Callable[[], object] = lambda: None
 
     @property
     def progress(self) -> Progress:
@@ -123,12 +125,15 @@ class Recorder:
     def _close_capture(self) -> None:
         capture, self._open = self._open, None
         if capture and capture.samples and not capture.file.is_abandoned:
-            whole = self.finish_samples(capture.samples.whole())
-            self._disk.add(Write(capture.file, partial(capture.file.sum_samples, whole), 0, 0))
+            self.finish_samples(capture.samples.whole(), partial(self._save_sum, capture.file))
+
+    def _save_sum(self, file: CaptureFile, whole: Profile) -> None:
+        self._disk.add(Write(file, partial(file.sum_samples, whole), 0, 0))
 
     def close(self) -> None:
         try:
             self._close_capture()
+            self.wait_for_samples()
         finally:
             self._disk.finish()
             self._folder.close()
