@@ -1,10 +1,11 @@
-"""Answers requests for /metrics and /healthz."""
+"""Answers requests for /metrics and /healthz, and passes on those for a profile."""
 
 import gzip
 import io
 import math
 import socket
 import time
+from collections.abc import Callable, Mapping
 from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -12,6 +13,7 @@ from typing import cast
 
 from prometheus_client.exposition import choose_encoder, gzip_accepted
 
+from ebpmu.agent.answer import Answer, plain_answer
 from ebpmu.agent.server import Server
 from ebpmu.exporters.prometheus.collector import SnapshotCollector
 from ebpmu.exporters.prometheus.scrapers import LONGEST_GAP_SECONDS, Client, Scrapers
@@ -22,14 +24,17 @@ _SCRAPER_HEADER = "X-Prometheus-Scrape-Timeout-Seconds"
 _PATIENCE_SECONDS = 10
 _MOST_REQUEST_BYTES = 1 << 14
 _GZIP_LEVEL = 3
-_PLAIN = {"Content-Type": "text/plain; charset=utf-8"}
+PROFILE_PATH = "/debug/pprof/profile"
+
+ProfileEndpoint = Callable[[str, bool, socket.socket], Answer]
+"""It takes the query, whether the method is HEAD, and the client's connection."""
 
 
 class Endpoints:
     """Holds what the requests of all connections share. `serve` handles one connection of a Server."""
 
-    def __init__(self, store: MetricStore) -> None:
-        self.store, self.scrapers = store, Scrapers()
+    def __init__(self, store: MetricStore, profile: ProfileEndpoint | None = None) -> None:
+        self.store, self.scrapers, self.profile = store, Scrapers(), profile
         self.serve = partial(_Handler, self)
 
 
@@ -54,7 +59,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def __init__(self, endpoints: Endpoints, request: socket.socket, client: Client, server: Server) -> None:
         self._store, self._scrapers = endpoints.store, endpoints.scrapers
-        self._connections = server.connections
+        self._connections, self._profile = server.connections, endpoints.profile
         try:
             super().__init__(request, client, server)
         finally:
@@ -71,16 +76,20 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         self.connection.settimeout(_PATIENCE_SECONDS)
-        path = self.path.partition("?")[0].rstrip("/")
+        path, _, query = self.path.partition("?")
+        path, paths = path.rstrip("/"), ["/metrics", "/healthz", *([PROFILE_PATH] if self._profile else [])]
         with self._connections.answering(self.connection):
-            if path not in ("/metrics", "/healthz"):
-                self._answer(HTTPStatus.NOT_FOUND, b"ebpmu serves /metrics and /healthz\n")
+            if path not in paths:
+                served = f"ebpmu serves {', '.join(paths[:-1])} and {paths[-1]}"
+                self._answer(*plain_answer(HTTPStatus.NOT_FOUND, served))
             elif seconds := self._store.stalled_seconds():
                 # Counters that stand still would pass for an idle machine.
-                problem = f"the counts have not been read from the kernel for {seconds:.0f} seconds\n"
-                self._answer(HTTPStatus.SERVICE_UNAVAILABLE, problem.encode())
+                problem = f"the counts have not been read from the kernel for {seconds:.0f} seconds"
+                self._answer(*plain_answer(HTTPStatus.SERVICE_UNAVAILABLE, problem))
             elif path == "/healthz":
-                self._answer(HTTPStatus.OK, b"ok\n")
+                self._answer(*plain_answer(HTTPStatus.OK, "ok"))
+            elif self._profile and path == PROFILE_PATH:
+                self._answer(*self._profile(query, self.command == "HEAD", self.connection))
             else:
                 self._answer_with_metrics()
 
@@ -99,7 +108,7 @@ class _Handler(BaseHTTPRequestHandler):
         if is_scraper:
             self._scrapers.delivered(client)
 
-    def _answer(self, status: HTTPStatus, body: bytes, headers: dict[str, str] = _PLAIN) -> None:
+    def _answer(self, status: HTTPStatus, body: bytes, headers: Mapping[str, str]) -> None:
         self.send_response(status)
         for name, value in (*headers.items(), ("Content-Length", str(len(body)))):
             self.send_header(name, value)

@@ -40,6 +40,14 @@ def add_profile_arguments(parser: argparse.ArgumentParser) -> None:
     help_ = "sample whole stacks at 19 Hz, for the history and /debug/pprof/profile"
     events = "(default: cpu-clock, and LLC_MISSES with a PMU)"
     add("--profile", nargs="?", const=True, metavar="EVENTS", help=f"{help_} {events}")
+    add("--no-pprof", action="store_true", help="record the samples, but do not serve them")
+
+
+def check_profile_options(options: argparse.Namespace) -> None:
+    if options.no_pprof and (options.profile is None or options.record is None):
+        raise UsageError(
+            "--no-pprof leaves the samples to the history alone; it needs --profile and --record"
+        )
 
 
 def retention_of(options: argparse.Namespace) -> Retention:

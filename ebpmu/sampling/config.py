@@ -44,6 +44,8 @@ class Request(NamedTuple):
     call_graph: str = "auto"
     """It is fp for frame pointers alone, dwarf for copies of the stack, or auto for the best that works."""
     stack_bytes: int = DEFAULT_STACK_BYTES
+    table_bytes: int | None = None
+    """A CPU's samples need at most this room from one drain to the next, if the rate tells that."""
 
     def checked(self) -> "Request":
         if self.frequency is not None and self.period is not None:

@@ -56,7 +56,8 @@ class CpuSamples:
         )
         if self._stacks:
             self._stacks.attach(self._events)
-        self._histogram = Histogram()
+        self.sampling, self._histogram = self._events.sampling, Histogram()
+        self.take = self._histogram.take
         self._shortfalls = Counter[str]()
         """Each event's weights are so far this much below the target's count."""
 
@@ -100,5 +101,7 @@ class CpuSamples:
         return self._events.skipped(self._shortfalls)
 
     def finish(self, whole: Profile) -> Profile:
-        of_stacks = self._stacks.notes() if self._stacks else []
-        return replace(whole, notes=[*whole.notes, *self._events.coverage_notes(), *of_stacks])
+        return replace(whole, notes=[*whole.notes, *self.notes()])
+
+    def notes(self) -> list[str]:
+        return [*self._events.coverage_notes(), *(self._stacks.notes() if self._stacks else ())]

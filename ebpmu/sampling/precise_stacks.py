@@ -31,6 +31,9 @@ class PreciseStacks:
     def __init__(self) -> None:
         self._call_sites: dict[tuple[_Function, _Function], Frame] = {}
 
+    def forget(self) -> None:
+        self._call_sites.clear()
+
     def learn(self, interrupted: Stack) -> None:
         if len(interrupted) > 1:
             self._call_sites[_function(interrupted[0]), _function(interrupted[1])] = interrupted[1]

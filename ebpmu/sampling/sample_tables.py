@@ -17,6 +17,7 @@ _BYTES_IN_ALL, _SMALLEST_BYTES, _LARGEST_BYTES = 128 << 20, 256 << 10, 4 << 20
 WORD_BYTES = 8
 TABLE_HEAD_BYTES = abi.sample_table.words.offset
 _ENTRY = abi.sample_entry
+LONGEST_ENTRY_BYTES = _ENTRY.addresses.offset + WORD_BYTES * (2 * abi.MAX_DEPTH + 1 + abi.PYTHON_WORDS)
 ENTRY_HEAD = struct_of(
     _ENTRY.addresses.offset,
     *(_ENTRY.samples, _ENTRY.weight, _ENTRY.first_ns, _ENTRY.last_ns, _ENTRY.thread, _ENTRY.event),
@@ -64,11 +65,12 @@ def entry_without_further(data: bytes) -> SampleEntry:
 
 
 class SampleTables:
-    def __init__(self, streams: bool, resources: ExitStack) -> None:
+    def __init__(self, streams: bool, resources: ExitStack, needed_bytes: int | None = None) -> None:
         machine = Machine()
         self._cpus = range(machine.cpu_slots())
         self._depth_limit = min(abi.MAX_DEPTH, machine.sysctl("kernel.perf_event_max_stack") or 1 << 16)
-        room = min(max(_BYTES_IN_ALL // (2 * len(self._cpus)), _SMALLEST_BYTES), _LARGEST_BYTES)
+        room = min(_BYTES_IN_ALL // (2 * len(self._cpus)), needed_bytes or _LARGEST_BYTES, _LARGEST_BYTES)
+        room = max(room, _SMALLEST_BYTES)
         # The room includes the head, since Linux 5.10 refuses a value of more than 4 MiB.
         self.words = 0 if streams else (room - TABLE_HEAD_BYTES) // WORD_BYTES
         self._bytes = TABLE_HEAD_BYTES + self.words * WORD_BYTES

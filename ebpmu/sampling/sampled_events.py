@@ -126,7 +126,7 @@ class SampledEvents:
     ) -> None:
         self.methods, self._request, self._rings = methods, request, rings
         self._program, self._opener = program or OverflowProgram(), opener or RetryingOpener().open
-        self.tables = SampleTables(request.streams, resources)
+        self.tables = SampleTables(request.streams, resources, request.table_bytes)
         self.opened: dict[tuple[int, int], Opened] = {}
         """The key is the event's index in `methods`, and the CPU."""
         self._programs: dict[int, Program] = {}

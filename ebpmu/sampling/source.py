@@ -2,25 +2,26 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import NamedTuple, Protocol
 
 from ebpmu.counting.collector import Collector
 from ebpmu.counting.plan import Plan
+from ebpmu.counting.programs import Drained
 from ebpmu.host.targets import processes_of
 from ebpmu.model.counts import ThreadUsage
 from ebpmu.model.frames import MmapRecord, SidebandRecord
 from ebpmu.model.losses import Loss
 from ebpmu.perf.perf_event import Attr
 from ebpmu.results.profile import Profile
-from ebpmu.sampling.rings import SampleRings
+from ebpmu.sampling.rings import LARGEST_RING_BYTES, SampleRings
 from ebpmu.sampling.sample_tables import SampleEntry, SampleTables
 from ebpmu.sampling.sideband import Sideband
 from ebpmu.symbols.options import NamingOptions
 from ebpmu.symbols.symbolizer import Symbolizer
 
 # A sample is drained at most one drain after its thread's counts, so this leaves a wide margin.
-_DRAINS_TO_REMEMBER = 10
+_DRAINS_TO_REMEMBER, _LONG_DRAINS_TO_REMEMBER = 10, 2
 
 
 class Source(Protocol):
@@ -49,12 +50,24 @@ class Source(Protocol):
 class TraceContext:
     """What the sources of one trace share."""
 
-    def __init__(self, collector: Collector, sideband: Attr, naming: NamingOptions) -> None:
+    def __init__(
+        self,
+        collector: Collector,
+        sideband: Attr,
+        naming: NamingOptions,
+        ring_bytes: int = LARGEST_RING_BYTES,
+    ) -> None:
         self.collector, self.plan, self.resources = collector, collector.plan, collector.resources
-        self.rings = SampleRings(self.plan.cpus, sideband, self.resources)
+        self.rings = SampleRings(self.plan.cpus, sideband, self.resources, ring_bytes)
         self.sideband = Sideband(self.rings, self.resources)
-        self.symbolizer = Symbolizer(self.resources, naming)
-        self.symbolizer.watch(processes_of(self.plan.target), everyone=not self.plan.target.by_id)
+        self.naming = naming
+        # This stack holds nothing but the present symbolizer.
+        self._of_symbolizer = self.resources.enter_context(ExitStack())
+        self.symbolizer = self._new_symbolizer()
+        self.on_renewal: list[Callable[[], None]] = []
+        """These are called when there is a new symbolizer, and let go of all that the old one has given."""
+        self.on_stack_copy: list[Callable[[int], None]] = []
+        """These get the id of a process that has just been sampled."""
         self.on_sideband: list[Callable[[list[SidebandRecord]], None]] = []
         self.ring_readers: dict[int, Callable[[], None]] = {}
         """Sources with rings of their own put a descriptor here, with what to call when it is readable."""
@@ -67,8 +80,47 @@ class TraceContext:
         """These are the counts of the present drain."""
         self._recent: set[int] = set()
         self._drains = 0
+        self._reported = Counter[str]()
         self.step = 0
         """The number of the present drain within its part."""
+
+    def _new_symbolizer(self) -> Symbolizer:
+        symbolizer, target = Symbolizer(self._of_symbolizer, self.naming), self.plan.target
+        if self.naming.is_continuous:  # a renewal would lose track of a target's descendants
+            symbolizer.watch((), everyone=True)
+        else:
+            symbolizer.watch(processes_of(target), everyone=not target.by_id)
+        return symbolizer
+
+    def renew_symbolizer(self) -> tuple[Symbolizer, ExitStack]:
+        """Returns the old one and what closes it. The new one knows nothing of earlier samples."""
+        retired = self.symbolizer, self._of_symbolizer.pop_all()
+        self.symbolizer = self._new_symbolizer()
+        for listener in self.on_renewal:
+            listener()
+        return retired
+
+    def drain(self, sources: Sequence[Source], step_of: Callable[[Drained], int] = lambda _: 0) -> None:
+        """Drains the counts and every source. `step_of` gives the drain's number within its part."""
+        settled_ns, hotplugs = self.sideband.latest_ns, self.lost[Loss.CPU_HOTPLUG]
+        for source in sources:
+            source.before_drain()
+        drained = self.collector.collect()
+        self.step = step_of(drained)
+        self.learn_threads(drained.threads)
+        self.follow_sideband()
+        for source in sources:
+            source.drain()
+        self.symbolizer.forget(settled_ns)
+        self.lost.update(self.sideband.lost - self._reported)
+        self._reported = self.sideband.lost.copy()
+        if self.lost[Loss.CPU_HOTPLUG] > hotplugs:
+            self.rings.follow_hotplug()
+
+    def read_rings(self) -> None:
+        self.follow_sideband()
+        for read in self.ring_readers.values():
+            read()
 
     @property
     def lost(self) -> Counter[str]:
@@ -84,7 +136,10 @@ class TraceContext:
     def learn_threads(self, drained: Sequence[ThreadUsage]) -> None:
         self.drained_threads = drained
         self._drains += 1
-        if self._drains % _DRAINS_TO_REMEMBER == 0:
+        if (
+            self._drains % (_LONG_DRAINS_TO_REMEMBER if self.naming.is_continuous else _DRAINS_TO_REMEMBER)
+            == 0
+        ):
             self.threads, self._recent = {serial: self.threads[serial] for serial in self._recent}, set()
         for each in drained:
             self._recent.add(each.thread)

@@ -45,6 +45,7 @@ class Stacks:
         """With `keeps_each` an entry is one sample, and never has the callers of another."""
         self._context, self._keeps_each = context, keeps_each
         self.python, self._precise = PythonStacks(context), PreciseStacks()
+        context.on_renewal.append(self._precise.forget)
         shape = uapi.BPF_MAP_TYPE_PERF_EVENT_ARRAY, INDEX_BYTES, DESCRIPTOR_BYTES, Machine().cpu_slots()
         ring_map = Map(context.resources, "stack_rings", shape)
         self._copied = _copied_stacks(request, context, ring_map, ring_bytes)

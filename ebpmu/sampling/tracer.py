@@ -2,10 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Self
 
 from ebpmu.counting.collector import Collector
@@ -14,21 +13,17 @@ from ebpmu.errors import as_our_errors
 from ebpmu.host.facts import machine_facts
 from ebpmu.host.machine import Machine
 from ebpmu.host.sample_rate import lowered_rate_notes, max_sample_rate
-from ebpmu.model.frames import Frame
 from ebpmu.model.losses import Loss, plain_losses
 from ebpmu.results.profile import Profile
-from ebpmu.results.resymbolize import hottest_functions, resymbolized
-from ebpmu.results.section import with_frames
+from ebpmu.sampling.finishing import AroundLookup, finished
 from ebpmu.sampling.sideband import CODE_AND_DATA_SIDEBAND, CODE_SIDEBAND
 from ebpmu.sampling.source import SourceSetup, TraceContext
 from ebpmu.sampling.steps import Steps
-from ebpmu.symbols.lines import Extents
 from ebpmu.symbols.options import NamingOptions
 
 DRAIN_SECONDS = 0.1
 # Without a pause, a machine that forks a lot would wake us for each record.
 _PAUSE_SECONDS = 0.001
-_NO_LINES = "source lines are missing, since a signal interrupted their lookup"
 
 
 class Tracer:
@@ -48,7 +43,6 @@ class Tracer:
         self._command = tuple(command)
         self._label, self._rate_limit = label, max_sample_rate()
         self._has_stopped = False
-        self._reported = Counter[str]()
         with as_our_errors(), ExitStack() as on_failure:
             self.collector = on_failure.enter_context(Collector(plan))
             self._machine = machine_facts(Machine())
@@ -88,9 +82,7 @@ class Tracer:
     def on_wake(self, is_readable: bool) -> bool:
         if is_readable:
             with as_our_errors():
-                self._context.follow_sideband()
-                for read in self._context.ring_readers.values():
-                    read()
+                self._context.read_rings()
             time.sleep(_PAUSE_SECONDS)
         return True
 
@@ -103,21 +95,7 @@ class Tracer:
                 self._drain()
 
     def _drain(self) -> None:
-        context = self._context
-        settled_ns, hotplugs = context.sideband.latest_ns, context.lost[Loss.CPU_HOTPLUG]
-        for source in self.sources:
-            source.before_drain()
-        drained = self.collector.collect()
-        context.step = self._steps.add(drained)
-        context.learn_threads(drained.threads)
-        context.follow_sideband()
-        for source in self.sources:
-            source.drain()
-        context.symbolizer.forget(settled_ns)
-        context.lost.update(context.sideband.lost - self._reported)
-        self._reported = context.sideband.lost.copy()
-        if context.lost[Loss.CPU_HOTPLUG] > hotplugs:
-            context.rings.follow_hotplug()
+        self._context.drain(self.sources, self._steps.add)
 
     def take_part(self) -> Profile:
         """Drains, and returns all that has happened since the last part."""
@@ -129,7 +107,7 @@ class Tracer:
             self._machine,
             counts,
             steps.timeline,
-            notes=self._notes(),
+            notes=[*self.notes, *self._context.symbolizer.notes],
             is_complete=False,
             command=self._command,
         )
@@ -139,13 +117,11 @@ class Tracer:
             return part
         self._has_stopped = False
         # What the driver has reported, or delivered past BPF, is among the overflows that were not seen.
-        known = self._reported[Loss.SKIPPED_SAMPLES] + self._reported[Loss.BYPASSED_SAMPLES]
+        reported = self._context.sideband.lost
+        known = reported[Loss.SKIPPED_SAMPLES] + reported[Loss.BYPASSED_SAMPLES]
         skipped = max(0, sum(source.skipped() for source in self.sources) - known)
         lost = Counter(counts.lost) + Counter({Loss.SKIPPED_SAMPLES: skipped})
         return replace(part, counts=replace(counts, lost=plain_losses(lost)))
-
-    def _notes(self, *more: str) -> list[str]:
-        return [*self.notes, *more, *self._context.symbolizer.notes]
 
     def stop(self) -> None:
         """Ends the sampling. One more part is to be taken afterwards."""
@@ -154,45 +130,15 @@ class Tracer:
                 source.stop()
         self._has_stopped = True
 
-    def finished(
-        self, whole: Profile, around_lookup: Callable[[], AbstractContextManager[None]] = nullcontext
-    ) -> Profile:
-        """Adds the names, source lines and code that are too dear, or too early, to look up while running.
-
-        A KeyboardInterrupt in the lookup of lines, which `around_lookup` may allow, costs only the lines.
-        """
+    def finished(self, whole: Profile, around_lookup: AroundLookup = nullcontext) -> Profile:
+        """Adds the names, source lines and code that are too dear, or too early, to look up while running."""
         # A release that knows nothing of merged threads still shows the notes.
-        whole, symbolizer = replace(whole, notes=whole.counts.merge_notes), self._context.symbolizer
-        lacks: set[str] = set()
-
-        def with_lines(
-            frames: Sequence[Frame], are_callers: Sequence[bool], functions: Extents
-        ) -> list[Frame]:
-            try:
-                with around_lookup():
-                    return symbolizer.with_lines(frames, are_callers, functions)
-            except KeyboardInterrupt:
-                lacks.add(_NO_LINES)
-                return list(frames)
-
+        whole = replace(whole, notes=[*self.notes, *whole.counts.merge_notes])
         with as_our_errors():
             for source in self.sources:
                 whole = source.finish(whole)
-            late_names, sections = symbolizer.late_names(), {}
-            for name, section in whole.sections.items():
-                frames = section.frames()
-                final = with_lines([late_names.get(each, each) for each in frames], [False] * len(frames), {})
-                sections[name] = with_frames(section, dict(zip(frames, final, strict=True)))
-            code = symbolizer.code
-            hottest = hottest_functions(whole) if code else []
-            functions = code.wanting_lines(hottest) if code else {}
-            whole = replace(whole, sections=sections)
-            whole = resymbolized(whole, late_names, partial(with_lines, functions=functions))
-            if code:
-                hottest = hottest_functions(whole) if code.has_new_symbols else hottest
-                whole = replace(whole, code=code.read(hottest))
-            notes = [*self._notes(*whole.notes, *lacks), *lowered_rate_notes(self._rate_limit)]
-        return replace(whole, notes=notes, is_complete=True)
+            whole = finished(whole, self._context.symbolizer, around_lookup)
+        return replace(whole, notes=[*whole.notes, *lowered_rate_notes(self._rate_limit)])
 
     def __enter__(self) -> Self:
         return self

@@ -57,6 +57,8 @@ class Demangler:
         return _without_rust_escapes(_TEMPLATE_OPERATOR.sub(r"\g<0> ", answer)) if answer else name
 
     def _ask(self, name: str) -> str:
+        if self._child and self._child.poll() is not None:  # killed while it waited, through no name's fault
+            self.close()
         if not self._child:
             self._child = self._group.start("demangle.py", _MEMORY_BYTES, _CPU_SECONDS, MAX_NAME_BYTES)
         assert self._child.stdin and self._child.stdout

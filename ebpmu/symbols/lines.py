@@ -33,6 +33,8 @@ MAX_FILES = 64
 MAX_SECONDS = 10
 _MAX_CHILDREN = 4
 _MEMORY_BYTES = 2 << 30
+# An agent and its children share the memory limit of their container.
+_CONTINUOUS_MEMORY_BYTES = 128 << 20
 
 Extents = Mapping[Module, Sequence[range]]
 NO_EXTENTS: Extents = {}
@@ -71,6 +73,8 @@ class SourceLines:
         """It has the lines of the functions that `added_to` was given."""
         self.fetched: dict[Module, Binary] = {}
         """These files were read anew, with debug files from a server."""
+        self._most_children = 1 if options.is_continuous else _MAX_CHILDREN
+        self._memory_bytes = _CONTINUOUS_MEMORY_BYTES if options.is_continuous else _MEMORY_BYTES
         self._debuginfod = None
         if options.debuginfod:
             from ebpmu.symbols.debuginfod import Debuginfod
@@ -121,7 +125,7 @@ class SourceLines:
             return self._look_up(module, sorted(addresses.union(ends)), ends, deadline, children)
 
         # An interrupt kills the children first, so that the pool has nothing to wait for.
-        workers = min(_MAX_CHILDREN, len(os.sched_getaffinity(0)))
+        workers = min(self._most_children, len(os.sched_getaffinity(0)))
         with ThreadPoolExecutor(workers) as pool, closing(ChildGroup()) as children:
             for module, answer in zip(wanted, pool.map(look_up, wanted), strict=True):
                 self._note_gaps(module, answer)
@@ -173,7 +177,8 @@ class SourceLines:
         try:
             if not files.is_unchanged():
                 raise OSError("it was overwritten during the run")
-            return _ask_child(children, module, files, addresses, ends, deadline - time.monotonic())
+            limits = deadline - time.monotonic(), self._memory_bytes
+            return _ask_child(children, module, files, addresses, ends, *limits)
         except (TimeoutError, subprocess.TimeoutExpired):
             return _Answer({}, {}, f"reading them takes more than {MAX_SECONDS} s")
         except OSError as error:
@@ -252,13 +257,14 @@ def _ask_child(
     addresses: list[int],
     ends: dict[int, int],
     seconds: float,
+    memory_bytes: int,
 ) -> _Answer:
     if seconds <= 0:
         raise TimeoutError
     numbers = [each.number if each else None for each in (files.file, files.alternate, files.root)]
     question = marshal.dumps((*numbers, os.path.dirname(module.path).encode(), addresses, ends))
     passed = [number for number in numbers if number is not None]
-    with children.start_here("source_lines.py", _MEMORY_BYTES, os.getpid(), pass_fds=passed) as child:
+    with children.start_here("source_lines.py", memory_bytes, os.getpid(), pass_fds=passed) as child:
         try:
             answer, _ = child.communicate(question, seconds)
         finally:
@@ -266,5 +272,6 @@ def _ask_child(
     if child.returncode < 0:
         raise OSError(f"their reader was killed by signal {-child.returncode}")
     if child.returncode:
-        raise OSError(f"its DWARF is corrupt or needs more than {_MEMORY_BYTES >> 30} GiB")
+        limit = f"{memory_bytes >> 30} GiB" if memory_bytes >> 30 else f"{memory_bytes >> 20} MiB"
+        raise OSError(f"its DWARF is corrupt or needs more than {limit}")
     return _Answer(*marshal.loads(answer))

@@ -30,7 +30,7 @@ _NAMING_SECONDS = 2
 _ARCHITECTURES = {EM_X86_64: X86_64, EM_386: I386, EM_AARCH64: AARCH64}
 
 _NO_EXTENT = "neither a symbol nor an unwind table says where the function begins and ends"
-_NO_ROOM = f"a capture keeps the hottest {MOST_FUNCTIONS:,} functions that fit in {MOST_BYTES >> 10} KiB"
+_NO_ROOM = f"a capture keeps the hottest {MOST_FUNCTIONS:,} functions that fit in {{}} KiB"
 _TOO_MANY_FILES = f"a capture keeps code from the {MOST_FILES} most sampled files"
 _TWO_BUILDS = "different builds without a build id ran under this path"
 
@@ -70,7 +70,8 @@ class _File:
 
 
 class SampledCode:
-    def __init__(self, lines: SourceLines, demangler: Demangler) -> None:
+    def __init__(self, lines: SourceLines, demangler: Demangler, most_bytes: int | None = None) -> None:
+        self._most_bytes = most_bytes or MOST_BYTES
         allow_descriptors(MOST_FILES)
         self._lines, self._demangler = lines, demangler
         self._files: dict[Binary, _File] = {}
@@ -117,9 +118,10 @@ class SampledCode:
             files = [fetched[module], *files] if module in fetched else files
             yield frame, [] if module in self._dropped else files
 
-    def wanting_lines(self, functions: Sequence[Frame], room: int = MOST_DETAILED_BYTES) -> Extents:
+    def wanting_lines(self, functions: Sequence[Frame], room: int | None = None) -> Extents:
         """Takes a frame of each function, the hottest first, and returns those that get all their lines."""
         extents: dict[Module, list[range]] = {}
+        room = min(self._most_bytes, MOST_DETAILED_BYTES) if room is None else room
         for frame, files in self._files_of(functions[:MOST_FUNCTIONS]):
             if files and (extent := files[0].binary.extent(frame)) and len(extent) <= room:
                 extents.setdefault(frame.module, []).append(extent)
@@ -127,9 +129,10 @@ class SampledCode:
         return extents
 
     def read(
-        self, functions: Sequence[Frame], room: int = MOST_BYTES, detailed_room: int = MOST_DETAILED_BYTES
+        self, functions: Sequence[Frame], room: int | None = None, detailed_room: int = MOST_DETAILED_BYTES
     ) -> Sequence[FunctionCode]:
         """Takes the same, and returns for each function its code or the reason why there is none."""
+        room, no_room = self._most_bytes if room is None else room, _NO_ROOM.format(self._most_bytes >> 10)
         for file in self._files.values():
             file.check_build()
         found, kept, deadline = [], 0, time.monotonic() + _NAMING_SECONDS
@@ -139,7 +142,9 @@ class SampledCode:
             if binary and len(function.code) <= detailed_room:
                 detailed_room -= len(function.code)
                 function = self._with_details(function, binary, deadline)
-            found.append(function)
+            found.append(
+                function._replace(why_missing=no_room) if function.why_missing == _NO_ROOM else function
+            )
         return in_order(found)
 
     def _with_details(self, function: FunctionCode, binary: Binary, deadline: float) -> FunctionCode:

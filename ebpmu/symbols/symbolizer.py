@@ -35,7 +35,7 @@ class Symbolizer:
 
     def __init__(self, resources: ExitStack, options: NamingOptions = NamingOptions()) -> None:
         allow_descriptors(MAX_FILES + MAX_FOLDERS + lines.MAX_FILES)
-        self.spaces = AddressSpaces(code_mapping, with_data=False)
+        self.spaces = AddressSpaces(code_mapping, with_data=False, options=options)
         self.watch, self.apply = self.spaces.watch, self.spaces.apply
         self._demangler = Demangler()
         self._kernel = KernelSymbols(self._demangler)
@@ -46,7 +46,7 @@ class Symbolizer:
         if options.keep_code:
             from ebpmu.symbols.sampled_code import SampledCode
 
-            self.code = SampledCode(self._lines, self._demangler)
+            self.code = SampledCode(self._lines, self._demangler, options.code_bytes)
             resources.callback(self.code.close)
         self._caches: list[AddressCache[Any]] = []
         self._resources = resources

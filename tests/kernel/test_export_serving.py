@@ -89,12 +89,15 @@ def test_concurrent_scrapes_are_consistent_and_never_fall(puppet):
 
 
 def test_client_certificates(keys):
-    with running_exporter(*serving_tls(keys), "--tls-client-ca", keys / "client.crt") as exporter:
+    arguments = "--tls-client-ca", keys / "client.crt", "--profile", "-p", os.getpid()
+    with running_exporter(*serving_tls(keys), *arguments) as exporter:
         assert exporter.url.scheme == "https"
         for refused in (None, client_context(keys), client_context(keys, "stranger")):
             with pytest.raises(OSError):
                 exporter.get("/metrics", tls=refused)
         assert b"ebpmu_drains_total" in exporter.get("/metrics", tls=client_context(keys, "client"))[1]
+        status, body = exporter.get("/debug/pprof/profile?seconds=1", tls=client_context(keys, "client"))
+        assert status == 200 and b"nanoseconds" in gzip.decompress(body)
 
 
 @pytest.mark.parametrize("uses_tls", [False, True])

@@ -2,13 +2,19 @@
 
 import argparse
 from contextlib import ExitStack, closing
+from functools import partial
 
 from ebpmu.agent.collect import distinct_groups, export_plan
-from ebpmu.agent.endpoints import Endpoints
+from ebpmu.agent.endpoints import PROFILE_PATH, Endpoints, ProfileEndpoint
 from ebpmu.agent.loop import drain_until_stopped
 from ebpmu.agent.measurement import Counting, Measurement
 from ebpmu.agent.server import LOOPBACK, Address, Server, tls_context
-from ebpmu.cli.history_options import add_history_arguments, add_profile_arguments, retention_of
+from ebpmu.cli.history_options import (
+    add_history_arguments,
+    add_profile_arguments,
+    check_profile_options,
+    retention_of,
+)
 from ebpmu.cli.options import (
     EVENT_SYNTAX,
     add_event_argument,
@@ -35,6 +41,7 @@ EXAMPLES = """examples:
   ebpmu export --listen :9788 --by container,socket
   ebpmu export --waits                            also who keeps whom from a CPU
   ebpmu export --record /var/lib/ebpmu             keep a history, for `top --replay`
+  ebpmu export --profile                          serve stacks too, as pprof
   ebpmu export -e page-faults --by cgroup --by cpu"""
 
 _LONGEST_INTERVAL_SECONDS = 60
@@ -68,6 +75,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     groups = distinct_groups([Grouping.parse(text) for text in options.by or ["container"]])
     is_recorded, retention = options.record is not None, retention_of(options)
+    check_profile_options(options)
     interval = options.interval or (_RECORDED_INTERVAL_SECONDS if is_recorded else 1.0)
     if interval > _LONGEST_INTERVAL_SECONDS:
         raise UsageError(
@@ -98,14 +106,22 @@ def run(options: argparse.Namespace) -> int:
 
             recorder = resources.enter_context(closing(Recorder(options.record, retention, interval, tell)))
         measurement: Measurement
+        profile: ProfileEndpoint | None = None
         if is_profiled:
+            from ebpmu.agent.pprof_endpoint import profile_answer
             from ebpmu.agent.profile_plan import profile_plan
-            from ebpmu.agent.profiling import Profiling
+            from ebpmu.agent.profiling import Profiling, code_bytes_for
 
             chosen = profile_plan(plan, None if options.profile is True else options.profile)
-            measurement = profiling = Profiling(chosen, describe_target(options), of_measurement)
+            room = code_bytes_for(retention) if recorder else 0
+            measurement = sampling = Profiling(
+                chosen, describe_target(options), interval, room, of_measurement
+            )
             if recorder:
-                recorder.finish_samples = profiling.finish_samples
+                recorder.finish_samples = sampling.finish_samples
+                recorder.wait_for_samples = sampling.wait_for_samples
+            if listener and not options.no_pprof:
+                profile = partial(profile_answer, sampling.requests)
         else:
             measurement = Counting(plan, describe_target(options), is_recorded, of_measurement)
         collector, first, store = measurement.collector, measurement.take(), None
@@ -113,7 +129,7 @@ def run(options: argparse.Namespace) -> int:
             names = collector.programs.cgroups, collector.programs.containers
             limits = Limits(interval, options.expire, options.max_series)
             store = MetricStore(measurement.exported(first.counts), options.events, groups, *names, limits)
-            listener.start(Endpoints(store).serve)
+            listener.start(Endpoints(store, profile).serve)
         if recorder:
             recorder.add(first)
         signals.protect_result()
@@ -132,5 +148,6 @@ def _announce(
     if any(by.task_key == "container" for by in groups) and not collector.programs.containers.has_source:
         tell(f"containers go by their short ids, since the kubelet's {log_folder()} cannot be read")
     recording = [] if options.record is None else [f"recording to {options.record}"]
-    serving = [f"serving {listener.url}/metrics"] if listener else []
+    stacks = "" if options.profile is None or options.no_pprof else f"stacks at {PROFILE_PATH} beside "
+    serving = [f"serving {stacks}{listener.url}/metrics"] if listener else []
     tell("; ".join([f"measuring {describe_target(options)}", *recording, *serving]))

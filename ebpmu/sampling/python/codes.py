@@ -76,11 +76,19 @@ class Codes:
     def take(self) -> None:
         """Empties the ring. When we hold too much, BPF is made to send anew whatever is still in use."""
         if self._bytes > _GENERATION_BYTES:
-            self._sent[:] = bytes(len(self._sent))
-            self._older_records, self._records, self._bytes = self._records, {}, 0
+            self._begin_generation()
         for record in self._ring.take():
             self._records[_HEAD.unpack_from(record)[0]] = record
             self._bytes += len(record) + _BYTES_AROUND_A_RECORD
+
+    def _begin_generation(self) -> None:
+        self._sent[:] = bytes(len(self._sent))
+        self._older_records, self._records, self._bytes = self._records, {}, 0
+
+    def renew(self) -> None:
+        """Forgets the code that has not been sampled since the call before the last."""
+        self._begin_generation()
+        self._frames.clear()
 
     def frames(self, word: int) -> tuple[Frame, ...] | None:
         """Returns the one frame that the word stands for, or none, or None if its code is unknown."""

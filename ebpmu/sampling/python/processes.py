@@ -5,6 +5,7 @@ import os
 import struct
 import time
 from contextlib import suppress
+from itertools import count
 
 from ebpmu.bpf import abi
 from ebpmu.bpf.objects import Map, array_map
@@ -35,8 +36,12 @@ class PythonProcesses:
         self.builds: dict[int, Build] = {}
         """They are by the numbers that BPF reports."""
         self.are_too_many = False
-        self._spaces, self._everyone = context.symbolizer.spaces, not context.plan.target.by_id
-        self._followed = processes_of(context.plan.target)
+        self._context, self._everyone = context, not context.plan.target.by_id
+        self._is_lazy = context.naming.is_lazy
+        self._followed = set() if self._is_lazy else processes_of(context.plan.target)
+        self._examined: set[int] = set()
+        """Where processes are looked into only when they are sampled, these have not changed since."""
+        self._build_numbers = count(1)
         self._numbers: dict[object, int] = {}
         """It gives the build in each file that we have looked at, or 0."""
         self._records: dict[int, bytes] = {}
@@ -48,17 +53,38 @@ class PythonProcesses:
         for pid in self._followed:
             self.build_of(pid)
         context.on_sideband.append(self._apply)
+        context.on_renewal.append(self._renew)
+        if self._is_lazy:
+            context.on_stack_copy.append(self._examine)
+
+    def _renew(self) -> None:
+        # An exit record may have been lost.
+        for pid in [pid for pid in self._records if not process_lives(pid)]:
+            self._remove(pid)
+        self._last_builds = {pid: self._last_builds.get(pid) for pid in self._records}
+        records = (*self._records.values(), *self._parents)
+        used = {struct.unpack_from("I", each, _RECORD.build.offset)[0] for each in records}
+        self.builds = {number: build for number, build in self.builds.items() if number in used}
+        self._numbers, self._examined, self.are_too_many = {}, set(), False
+
+    def _examine(self, pid: int) -> None:
+        if pid > 0 and pid not in self._examined and pid not in self._records and process_lives(pid):
+            self._examined.add(pid)
+            self._look_into(pid)
+
+    def _look_into(self, pid: int) -> None:
+        now_ns = time.monotonic_ns()
+        for space in self._context.symbolizer.spaces.during(pid, now_ns, now_ns):
+            # The program comes first: if it has an interpreter, that of a library is never started.
+            for mapping in reversed(list(space.mappings.downwards(1 << 64))):
+                self._consider(pid, mapping)
 
     def build_of(self, pid: int) -> Build | None:
         """Returns the interpreter that the process has, or last had. It looks into one that is new to us."""
         if pid not in self._last_builds:
             self._remember(pid, None)
             if pid and process_lives(pid):
-                now_ns = time.monotonic_ns()
-                for space in self._spaces.during(pid, now_ns, now_ns):
-                    # The program comes first: if it has an interpreter, that of a library is never started.
-                    for mapping in reversed(list(space.mappings.downwards(1 << 64))):
-                        self._consider(pid, mapping)
+                self._look_into(pid)
         return self._last_builds.get(pid)
 
     def runtime_of(self, pid: int) -> int | None:
@@ -74,12 +100,15 @@ class PythonProcesses:
     def _apply(self, records: list[SidebandRecord]) -> None:
         for record in records:
             pid = record.pid
+            self._examined.discard(pid)
             if isinstance(record, ForkRecord):
                 self._fork(pid, record.parent)
             elif not isinstance(record, MmapRecord):
                 self._remove(pid)
+            elif self._is_lazy:
+                continue
             elif record.is_code and record.inode and (self._everyone or pid in self._followed):
-                for space in self._spaces.during(pid, record.time_ns, record.time_ns):
+                for space in self._context.symbolizer.spaces.during(pid, record.time_ns, record.time_ns):
                     for mapping in space.mappings.during(record.start, record.time_ns, record.time_ns):
                         self._consider(pid, mapping)
 
@@ -123,11 +152,18 @@ class PythonProcesses:
             self._numbers[key] = 0
             with suppress(OSError, ElfError):
                 if build := build_in(Elf(binary.file), binary.module.path):
-                    self.are_too_many |= len(self.builds) >= _MAX_BUILDS
-                    if len(self.builds) < _MAX_BUILDS:
-                        self._numbers[key] = number = len(self.builds) + 1
-                        self.builds[number] = build
+                    self._numbers[key] = self._number_of(build)
         return self._numbers[key]
+
+    def _number_of(self, build: Build) -> int:
+        """Each container of an image has its own file, but they all have the same build."""
+        if number := next((number for number, known in self.builds.items() if known == build), 0):
+            return number
+        if len(self.builds) >= _MAX_BUILDS:
+            self.are_too_many = True
+            return 0
+        self.builds[number := next(self._build_numbers)] = build
+        return number
 
     def _add(self, pid: int, inherited: bytes) -> None:
         record = bytearray(inherited)

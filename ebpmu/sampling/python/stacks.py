@@ -24,8 +24,10 @@ _BROKEN = (
 )
 _MISSED = (
     "{share:.1%} of the {stacks} in {path} have no Python functions, since they were sampled before ebpmu "
-    "had found the interpreter or the thread; trace for longer, or name the process with -p"
+    "had found the interpreter or the thread; {remedy}"
 )
+_TRACE_LONGER = "trace for longer, or name the process with -p"
+_AT_FIRST_SAMPLE = "it looks at a process's first sample, so use `ebpmu trace -g` for very short scripts"
 _NOTED_SHARES = {_BROKEN: 0.001, _MISSED: 0.01}
 _TOO_MANY = f"only {MAX_PROCESSES:,} processes at a time get Python functions; trace fewer"
 
@@ -40,6 +42,12 @@ class PythonStacks:
         self._stacks, self._failures = Counter[str](), Counter[tuple[str, str]]()
         self._problems: dict[str, str] = {}
         self._interpreters: dict[int, Interpreter] = {}
+        self._remedy = _AT_FIRST_SAMPLE if context.naming.is_continuous else _TRACE_LONGER
+        context.on_renewal.append(self._renew)
+
+    def _renew(self) -> None:
+        self._codes.renew()
+        self._stacks, self._failures, self._problems = Counter(), Counter(), {}
 
     def before_joining(self) -> None:
         """Is called once in each drain, after its samples were taken and before any of them is joined."""
@@ -52,7 +60,8 @@ class PythonStacks:
         if not words:
             is_missed = self._note_lack(pid, native, samples)
             return native, cut or (Cut.PYTHON_FRAMES if is_missed else None)
-        build = self._processes.builds[words[0] >> abi.PYTHON_BUILD_SHIFT]
+        if not (build := self._processes.builds.get(words[0] >> abi.PYTHON_BUILD_SHIFT)):
+            return native, cut or Cut.PYTHON_FRAMES  # its process ended just before a renewal
         evals = eval_positions(native, build)
         if words[0] & abi.PYTHON_GUESSED and not evals:
             return native, cut
@@ -107,5 +116,9 @@ class PythonStacks:
         notes = [f"{path} gives no Python functions: {problem}" for path, problem in self._problems.items()]
         for (text, path), stacks in self._failures.items():
             if stacks > _NOTED_SHARES[text] * self._stacks[path]:
-                notes.append(text.format(stacks=noun, path=path, share=stacks / self._stacks[path]))
+                notes.append(
+                    text.format(
+                        stacks=noun, remedy=self._remedy, path=path, share=stacks / self._stacks[path]
+                    )
+                )
         return notes[:_MAX_NOTES] + [_TOO_MANY] * self._processes.are_too_many

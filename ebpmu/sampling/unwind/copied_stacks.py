@@ -20,13 +20,16 @@ from ebpmu.sampling.unwind.walk import UserStack
 BATCH = 64
 """After so many stacks the sideband is read again, or a new interpreter would go unnoticed meanwhile."""
 _NOTABLE_SHARE = 0.01
+_CONTINUOUS_RING_BYTES = 1 << 20
 
 
 class CopiedStacks:
     def __init__(self, stack_bytes: int, ring_map: Map, ring_bytes: int, context: TraceContext) -> None:
-        self._context = context
+        self._context, is_continuous = context, context.naming.is_continuous
+        # There a drain would come too late for the files of a process that lives only some seconds.
+        ring_bytes = _CONTINUOUS_RING_BYTES if is_continuous else ring_bytes
         self._rings = StackRings(
-            list(context.rings.cpus), stack_bytes, ring_map, ring_bytes, context.resources
+            list(context.rings.cpus), stack_bytes, ring_map, ring_bytes, is_continuous, context.resources
         )
         self.unwinder = Unwinder(context.symbolizer, context.resources)
         self.capacity = self._rings.capacity
@@ -35,6 +38,11 @@ class CopiedStacks:
         """These were read before the last drain. Their entries come with the next one at the latest."""
         self._samples = self._estimated = 0
         context.rings.on_hotplug.append(self._resume)
+        context.on_renewal.append(self._renew)
+
+    def _renew(self) -> None:
+        self.unwinder.renew(self._context.symbolizer)
+        self._samples = self._estimated = 0
 
     def attach(self, events: EventsWithStacks) -> None:
         self._events = events
@@ -55,6 +63,8 @@ class CopiedStacks:
             for cpu, entry, pid, copy in batch:
                 self._events.tables.acknowledge_copies(cpu, 1)
                 self._unwound[_key(entry)] = None
+                for listener in self._context.on_stack_copy:
+                    listener(pid)
                 if copy and (
                     job := sampled(entry, pid, copy, self._events.interrupts_late(entry.event, cpu))
                 ):

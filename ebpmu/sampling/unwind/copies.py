@@ -54,8 +54,15 @@ def user_callchain(entry: SampleEntry, interrupts_late: bool) -> list[int]:
 
 class StackRings:
     def __init__(
-        self, cpus: list[int], stack_bytes: int, ring_map: Map, ring_bytes: int, resources: ExitStack
+        self,
+        cpus: list[int],
+        stack_bytes: int,
+        ring_map: Map,
+        ring_bytes: int,
+        wakes_for_each: bool,
+        resources: ExitStack,
     ) -> None:
+        self._wakes_for_each = wakes_for_each
         self._stack_bytes, self._map = stack_bytes, ring_map
         self._rings = CpuRings(BPF_OUTPUT, self._attr, ring_bytes, resources)
         self._poller = resources.enter_context(select.epoll())
@@ -69,7 +76,7 @@ class StackRings:
 
     def _attr(self, ring_bytes: int) -> Attr:
         copied = {"sample_regs_user": HERE.sample_regs_user, "sample_stack_user": self._stack_bytes}
-        wake = {"watermark": 1, "wakeup_events": ring_bytes // _WAKE_AT_PART}
+        wake = {"watermark": 1, "wakeup_events": 1 if self._wakes_for_each else ring_bytes // _WAKE_AT_PART}
         return {"sample_period": 1, "sample_type": _FIELDS, **copied, **wake}
 
     def _connect(self, cpu: int) -> None:

@@ -4,6 +4,7 @@ import marshal
 import socket
 from contextlib import ExitStack, closing
 from itertools import cycle
+from subprocess import Popen
 
 from ebpmu.sampling.unwind.architectures import Architecture
 from ebpmu.sampling.unwind.rules import OUTERMOST, Expression, Rule
@@ -28,21 +29,26 @@ class LibdwChild:
         self._wanted = [*own, *architecture.callee_saved]
         self._rules: dict[object, Rule | None] = {}
         """A file has thousands of rows, and a few hundred different rules."""
+        self._slots: dict[Binary, int] = {}
+        self._process: Popen[bytes] | None = None
         self._start()
 
     def _start(self) -> None:
-        self._slots: dict[Binary, int] = {}
         self._next_slot = cycle(range(_OPEN_FILES))
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, ExitStack() as running:
             running.enter_context(self._socket).settimeout(_WALL_SECONDS)
             group = ChildGroup()
             limits = theirs.fileno(), _MEMORY_BYTES, _CPU_SECONDS
-            running.enter_context(group.start("unwind_rules.py", *limits, pass_fds=[theirs.fileno()]))
+            process = running.enter_context(
+                group.start("unwind_rules.py", *limits, pass_fds=[theirs.fileno()])
+            )
             running.enter_context(closing(group))
-            self._running = running.pop_all()
+            self._running, self._process = running.pop_all(), process
 
     def close(self) -> None:
+        """Ends the child. The next question starts another."""
+        self._slots, self._rules, self._process = {}, {}, None
         self._running.close()
 
     def can_read(self, binary: Binary) -> bool:
@@ -50,6 +56,10 @@ class LibdwChild:
 
     def rows(self, binary: Binary, addresses: list[int]) -> list[Row | None]:
         """Has None for an address without a rule. Raises OSError if the file ends or stalls the child."""
+        # A child that was killed while it waited says nothing about this file.
+        if not self._process or self._process.poll() is not None:
+            self.close()
+            self._start()
         files = []
         if binary not in self._slots:
             files = [each.number for each in (binary.file, binary.debug_frame_file) if each]
@@ -61,7 +71,6 @@ class LibdwChild:
             answer = marshal.loads(self._socket.recv(_ANSWER_BYTES))
         except (OSError, EOFError):
             self.close()
-            self._start()
             raise OSError("libdw crashes on it, or takes too long") from None
         return [row and (row[0], row[1], self._known_rule(row[2:])) for row in answer]
 

@@ -41,8 +41,16 @@ class _Rules(dict[int, _Found]):
 
 class Unwinder:
     def __init__(self, symbolizer: Symbolizer, resources: ExitStack) -> None:
-        self._symbolizer = symbolizer
-        self._tables = UnwindTables(HERE, resources.enter_context(closing(LibdwChild(HERE))))
+        self._child = resources.enter_context(closing(LibdwChild(HERE)))
+        self._use(symbolizer)
+
+    def renew(self, symbolizer: Symbolizer) -> None:
+        """Forgets every rule, and ends the child, which holds files open."""
+        self._child.close()
+        self._use(symbolizer)
+
+    def _use(self, symbolizer: Symbolizer) -> None:
+        self._symbolizer, self._tables = symbolizer, UnwindTables(HERE, self._child)
         self._rules = symbolizer.new_cache(_Rules)
         self._thread_starts = symbolizer.new_cache(dict[int, tuple[int, ...]])
         """These have the C library's frames that whole stacks have ended with, by the first of them."""

@@ -135,7 +135,7 @@ class Binary:
         self.has_eh_frame = bool(elf.eh_frame_header() or elf.section(b".eh_frame"))
         self.module = self.module._replace(build_id=elf.build_id())
         if section := elf.section(b".dynsym"):
-            exported = SymbolTable(elf, section)
+            exported = SymbolTable(elf, section).shared()
             self._tables = [PltStubs(elf, exported), exported]
             self._sizeless = [SizelessSymbols(exported, elf.machine, is_complete=False)]
             # The loaders of glibc and of musl export this for debuggers, whatever their files are called.
@@ -151,7 +151,7 @@ class Binary:
         if not is_complete:
             full = embedded_debug_file(elf) or elf
         if section := full.section(b".symtab"):
-            table = SymbolTable(full, section)
+            table = SymbolTable(full, section).shared()
             self._tables.insert(0, table)
             self._sizeless.insert(0, SizelessSymbols(table, elf.machine, is_complete=is_complete))
         else:

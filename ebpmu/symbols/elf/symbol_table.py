@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import chain, compress, count, filterfalse, groupby, takewhile
 from operator import itemgetter
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from ebpmu.symbols.elf.reader import Elf, SectionHeader
 
@@ -53,6 +54,11 @@ class SymbolTable:
         step = size // words.itemsize
         self._starts, self._sizes = words[1::step], words[2::step]
         self._infos = self._rows[4 if elf.bits == 64 else 12 :: size]
+
+    def shared(self) -> "SymbolTable":
+        """Returns an equal table that is in use, or this one. Each container of an image has its own file."""
+        content = self._rows, self._strings, tuple(self._homes.items()), self._layout.size, self._of_code
+        return _IN_USE.setdefault(content, self)
 
     # Samples wait while a table is sorted, so it is sorted on demand, and without a loop in Python.
     @cached_property
@@ -140,6 +146,9 @@ class SymbolTable:
     def _before(self, rows: "array[int]", address: int, most: int) -> Iterator[int]:
         after = bisect_right(rows, address, key=self._starts.__getitem__)
         return reversed(rows[max(0, after - most) : after])
+
+
+_IN_USE = WeakValueDictionary[object, SymbolTable]()
 
 
 def _symbol(name: bytes, start: int) -> Symbol:

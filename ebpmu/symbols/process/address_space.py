@@ -48,6 +48,8 @@ class AddressSpace(Generic[T]):
     compare_after_ns: float = math.inf
     lost_ns: int | None = None
     """Records that may concern it were lost from this time on."""
+    deferred: list[MmapRecord] = field(default_factory=list)
+    """These mappings are entered only if the process is sampled."""
 
     def end(self, time_ns: int) -> None:
         self.end_ns = min(self.end_ns, time_ns)

@@ -13,6 +13,7 @@ from ebpmu.host.ptrace_access import ptrace_obstacle
 from ebpmu.model.frames import ExecRecord, ExitRecord, ForkRecord, MmapRecord, SidebandRecord
 from ebpmu.model.lost_record import LostRecord
 from ebpmu.symbols.elf.binary import explain
+from ebpmu.symbols.options import NamingOptions
 from ebpmu.symbols.process.address_space import AddressSpace, Mapper, with_whole_path
 from ebpmu.symbols.process.comparison import ProcComparison
 from ebpmu.symbols.process.copied_code import is_anonymous
@@ -25,18 +26,23 @@ __all__ = ["AddressSpace", "AddressSpaces"]
 
 _REREAD_NS = 1_000_000_000
 _FIRST_SWEEP = 1024
+_MOST_DEFERRED = 64
 
 
 class AddressSpaces(Generic[T]):
     """Keeps the address spaces that samples may still refer to. `describe` says what to keep of a mapping."""
 
     def __init__(
-        self, describe: Callable[[MmapRecord, AddressSpace[T], FileCache], T], with_data: bool
+        self,
+        describe: Callable[[MmapRecord, AddressSpace[T], FileCache], T],
+        with_data: bool,
+        options: NamingOptions = NamingOptions(),
     ) -> None:
         self._mapper = Mapper(describe, with_data)
         self.files = self._mapper.files
         # Data moves without a record all the time, so it is only looked up when it is missed.
-        self._comparison = None if with_data else ProcComparison(self._mapper)
+        self._comparison = None if with_data else ProcComparison(self._mapper, options.is_continuous)
+        self._is_lazy = options.is_lazy
         self._with_data, self._everyone = with_data, False
         self._by_pid: dict[int, list[AddressSpace[T]]] = {}
         self._ending: set[AddressSpace[T]] = set()
@@ -58,6 +64,8 @@ class AddressSpaces(Generic[T]):
         spaces = self._by_pid.get(pid) or [self.adopt(pid)]
         spaces = [space for space in spaces if space.begin_ns <= last_ns and first_ns < space.end_ns]
         for space in spaces:
+            if space.deferred:
+                self._enter_deferred(space)
             if space.compared_ns < last_ns and self._comparison:
                 self._comparison.compare_if_due(space, last_ns, max(last_ns, self._applied_ns))
         return spaces
@@ -116,15 +124,27 @@ class AddressSpaces(Generic[T]):
                 self._begin(AddressSpace(record.pid, spaces[-1].root if spaces else None, record.time_ns))
             elif isinstance(record, ExitRecord):
                 self._ending.update(spaces[-1:] if spaces else ())
-            else:
+            elif not self._is_lazy:
                 self._add_mapping(
                     spaces[-1] if spaces else self.adopt(record.pid), record, root_of, obstacle_of
                 )
+            elif spaces:
+                spaces[-1].deferred.append(record)
+                if len(spaces[-1].deferred) > _MOST_DEFERRED:
+                    self._enter_deferred(spaces[-1])
+
+    def _enter_deferred(self, space: AddressSpace[T]) -> None:
+        root_of, obstacle_of = cache(self.files.roots.of_process), cache(ptrace_obstacle)
+        records, space.deferred = space.deferred, []
+        for record in records:
+            self._add_mapping(space, record, root_of, obstacle_of)
 
     def _fork(self, fork: ForkRecord, is_parent_unchanged: bool) -> None:
         if self._everyone and fork.parent > 0 and fork.parent not in self._by_pid and is_parent_unchanged:
             self.adopt(fork.parent)
         parent = self._by_pid[fork.parent][-1] if fork.parent in self._by_pid else None
+        if parent and parent.deferred:
+            self._enter_deferred(parent)
         is_known = parent and (is_parent_unchanged or parent.read_ns < fork.time_ns)
         if parent and is_known and not parent.mappings.is_empty():
             if self._comparison and parent.lost_ns is not None and is_parent_unchanged:

@@ -18,11 +18,14 @@ from ebpmu.symbols.process.proc_maps import is_same_file, read_mappings
 
 # Comparing takes 1% of the time, after a first 20 ms, and a process's turn comes about once a drain.
 _REST_FACTOR, _ADVANCE_NS, _LEAST_REST_NS = 100, 2_000_000_000, 80_000_000
+_SPARING_REST_FACTOR, _SPARING_LEAST_REST_NS = 2000, 5_000_000_000
 _LATELY_NS = 1_000_000_000
 
 
 class ProcComparison(Generic[T]):
-    def __init__(self, mapper: Mapper[T]) -> None:
+    def __init__(self, mapper: Mapper[T], is_sparing: bool = False) -> None:
+        self._rest_factor = _SPARING_REST_FACTOR if is_sparing else _REST_FACTOR
+        self._least_rest_ns = _SPARING_LEAST_REST_NS if is_sparing else _LEAST_REST_NS
         self._mapper = mapper
         self._rested_ns = self._lost_until_ns = 0
 
@@ -59,8 +62,10 @@ class ProcComparison(Generic[T]):
         for mapped in shown:
             self._compare_mapping(space, mapped, gaps_since_ns)
         now_ns = time.monotonic_ns()
-        self._rested_ns = max(self._rested_ns, now_ns) + _REST_FACTOR * (time.thread_time_ns() - began_ns)
-        space.compare_after_ns = max(self._rested_ns - _ADVANCE_NS, now_ns + _LEAST_REST_NS)
+        self._rested_ns = max(self._rested_ns, now_ns) + self._rest_factor * (
+            time.thread_time_ns() - began_ns
+        )
+        space.compare_after_ns = max(self._rested_ns - _ADVANCE_NS, now_ns + self._least_rest_ns)
         space.compared_ns, space.lost_ns = now_ns, None
 
     def _compare_mapping(self, space: AddressSpace[T], shown: MmapRecord, gaps_since_ns: int) -> None:
