@@ -131,8 +131,8 @@ def test_every_report_shows_the_waits_as_times(lock_run, tmp_path):
 
 def test_sampled_waits_add_up_without_bias_and_a_long_one_is_exact(waiters):
     result, own = traced("--no-capture", "--", waiters, "mixed")
-    waited = weights(result, *WAITS)
-    assert 0.149e9 < waited["stall", "main"] <= own["stall"]
+    # A short wait for the CPU after it may be a sample, and then weighs more than it lasted.
+    assert 0.149e9 < weights(result, OFF_CPU)["stall", "main"] <= own["stall"]
     for event in WAITS:
         stacks = [each for each in result["stacks"] if each["event"] == event]
         assert sum(each["samples"] for each in stacks) < 10_000

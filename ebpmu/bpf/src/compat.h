@@ -4,6 +4,8 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define FENCE() asm volatile("" ::: "memory")
+/* Left alone, a compiler turns arithmetic into branches, or checks one register and indexes with another. */
+#define OPAQUE(value) asm volatile("" : "+r"(value))
 
 /* Python creates every map before loading, so the C only has to name them. */
 #ifdef EBPMU_BCC

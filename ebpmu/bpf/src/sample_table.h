@@ -8,8 +8,6 @@ DECLARE_MAP(sample_tables);
 #define HEAD_WORDS (ENTRY_WORDS - ADDRESS_SLOTS)
 /* A value that is loaded anew has no history, so the verifier walks what follows once and not per depth. */
 #define FRESH(field) (*(volatile typeof(field) *)&(field))
-/* Left alone, a compiler checks one register and indexes with another, and the verifier loses the bound. */
-#define OPAQUE(index) asm volatile("" : "+r"(index))
 
 INLINE u64 address_count(struct sample_entry *entry)
 {

@@ -13,8 +13,14 @@
 #define RECENT_MASK ((1 << RECENT_TURN_BITS) - 1)
 #define SAMPLED_MASK ((1 << SAMPLED_TURN_BITS) - 1)
 
-/* Hides a value from the compiler, which would otherwise turn arithmetic into branches or drop a mask. */
-#define OPAQUE(value) asm volatile("" : "+r"(value))
+/* Returns 1 or 0. A mask of -1 or 0 would make the verifier of some 6.12 kernels follow both, as at a branch. */
+INLINE u64 is_negative(u64 number)
+{
+	u64 bit = number >> 63;
+
+	OPAQUE(bit);
+	return bit;
+}
 
 INLINE u64 later(u64 one, u64 other)
 {
@@ -74,13 +80,10 @@ INLINE u64 search(const struct turn *ring, u64 newest, u32 bits, u64 time_ns)
 
 #pragma unroll
 	for (u32 bit = 1; bit <= bits; bit++) {
-		u64 step = 1 << (bits - bit), at = index + step;
-		s64 is_before;
+		u64 at = index + (1 << (bits - bit));
 
 		OPAQUE(at);
-		is_before = (s64)(ring[at & ((1 << bits) - 1)].start_ns - time_ns) >> 63;
-		OPAQUE(is_before);
-		index += step & is_before;
+		index += is_negative(ring[at & ((1 << bits) - 1)].start_ns - time_ns) << (bits - bit);
 	}
 	OPAQUE(index);
 	return index;

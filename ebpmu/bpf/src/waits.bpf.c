@@ -72,11 +72,10 @@ INLINE u64 bucket_of(u64 wait_ns)
 	/* This leaves the two highest bits. It has no branch, to spare the verifier. */
 #pragma unroll
 	for (u64 bits = 32; bits; bits /= 2) {
-		s64 has_more = -(s64)(rest >> (bits + 1)) >> 63;
+		u64 shift = bits * is_negative(-(rest >> (bits + 1)));
 
-		OPAQUE(has_more);
-		rest >>= bits & has_more;
-		powers += bits & has_more;
+		rest >>= shift;
+		powers += shift;
 	}
 	return 2 * powers + rest;
 }
