@@ -83,7 +83,7 @@ def load_programs(request: LoadRequest, resources: ExitStack) -> dict[str, Progr
         if is_loading_denied(-result):
             raise refusal("bpf")
         if result < 0 and -result not in (errno.EMFILE, errno.ENOMEM):
-            text = log.rstrip(b"\0").decode(errors="replace")
+            text = log.partition(b"\0")[0].decode(errors="replace")
             raise ProgramRejectedError(path.name, text or os.strerror(-result))
         _check(result)
         return {

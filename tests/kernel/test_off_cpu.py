@@ -139,7 +139,7 @@ def test_sampled_waits_add_up_without_bias_and_a_long_one_is_exact(waiters):
         # The busiest stack's mean weight is too low for its error, since the burst is among its samples.
         count, weight = result["totals"][event], sum(each["weight"] for each in stacks)
         assert weight == pytest.approx(count, abs=5 * count / (99 * result["seconds"]) ** 0.5)
-    assert waited["seldom", "main"] == pytest.approx(own["seldom"], rel=0.4)
+    assert weights(result, *WAITS)["seldom", "main"] == pytest.approx(own["seldom"], rel=0.4)
 
 
 def test_threads_on_one_cpu_wait_for_it_in_their_own_code(waiters, backend):

@@ -13,15 +13,6 @@
 #define RECENT_MASK ((1 << RECENT_TURN_BITS) - 1)
 #define SAMPLED_MASK ((1 << SAMPLED_TURN_BITS) - 1)
 
-/* Returns 1 or 0. A mask of -1 or 0 would make the verifier of some 6.12 kernels follow both, as at a branch. */
-INLINE u64 is_negative(u64 number)
-{
-	u64 bit = number >> 63;
-
-	OPAQUE(bit);
-	return bit;
-}
-
 INLINE u64 later(u64 one, u64 other)
 {
 	return one > other ? one : other;
@@ -73,7 +64,10 @@ INLINE void add_turn(struct run_queue *queue, const struct identity *holder, u64
 	}
 }
 
-/* Returns the index of the last turn that began before that time. It has no branch, to spare the verifier. */
+/*
+ * Returns the index of the last turn that began before that time. No index may be computed from a time, only chosen
+ * by comparing it: the verifier of Linux 6.12 would then track the range of every time, and run out of states.
+ */
 INLINE u64 search(const struct turn *ring, u64 newest, u32 bits, u64 time_ns)
 {
 	u64 index = newest + 1;
@@ -83,7 +77,8 @@ INLINE u64 search(const struct turn *ring, u64 newest, u32 bits, u64 time_ns)
 		u64 at = index + (1 << (bits - bit));
 
 		OPAQUE(at);
-		index += is_negative(ring[at & ((1 << bits) - 1)].start_ns - time_ns) << (bits - bit);
+		if (ring[at & ((1 << bits) - 1)].start_ns < time_ns)
+			index = at;
 	}
 	OPAQUE(index);
 	return index;

@@ -64,20 +64,19 @@ INLINE struct waiter *find_or_add_waiter(struct waits_control *control, u64 poin
 	return waiter;
 }
 
-/* There are two buckets for each power of two of microseconds. */
+/* There are two buckets for each power of two of microseconds. Like search(), this only compares the time. */
 INLINE u64 bucket_of(u64 wait_ns)
 {
-	u64 rest = wait_ns / 1000, powers = 0;
+	u64 bucket = 0;
 
-	/* This leaves the two highest bits. It has no branch, to spare the verifier. */
 #pragma unroll
-	for (u64 bits = 32; bits; bits /= 2) {
-		u64 shift = bits * is_negative(-(rest >> (bits + 1)));
+	for (u64 step = 32; step; step /= 2) {
+		u64 next = bucket + step;
 
-		rest >>= shift;
-		powers += shift;
+		if (wait_ns >= (((2 + next % 2) << next / 2) >> 1) * 1000)
+			bucket = next;
 	}
-	return 2 * powers + rest;
+	return bucket;
 }
 
 INLINE struct wait_record *record_of(struct waits_control *control, const struct identity *who, u64 buffer, u64 scope)
