@@ -8,7 +8,7 @@ from tests.vm.x86.machines import only
 TWO_ON_ONE_CPU = "taskset -c 1 sh -c 'long_loop </dev/null & long_loop </dev/null; wait'"
 
 
-@only("sapphirerapids")
+@only("sapphirerapids", hypervisor=False)
 def test_two_programs_on_one_cpu_blame_each_other_and_keep_their_counts(guest):
     result = guest.json(f"ebpmu stat --waits --json -e instructions:u -- {TWO_ON_ONE_CPU}")
     pair = [row for row in result["rows"] if row["comm"] == "long_loop"]
@@ -20,7 +20,7 @@ def test_two_programs_on_one_cpu_blame_each_other_and_keep_their_counts(guest):
         assert 0.5 * other["cpu_ns"] < blamed["ns"] <= row["waits"]["run_queue_ns"]
 
 
-@only("sapphirerapids")
+@only("sapphirerapids", hypervisor=False)
 def test_a_sleep_has_its_stack_through_the_kprobe(guest):
     result = guest.json("ebpmu trace --off-cpu --call-graph fp --json --no-capture -- sleep 0.2")
     longest = max(
