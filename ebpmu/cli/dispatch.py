@@ -104,7 +104,7 @@ def _dispatch(arguments: list[str]) -> int:
         parser = _Parser(f"ebpmu {arguments[0]}", command.__doc__, command.EXAMPLES)
         command.add_arguments(parser)
         # Otherwise a flag between two optional operands would make the second an error.
-        parse = parser.parse_intermixed_args if arguments[0] == "annotate" else parser.parse_args
+        parse = parser.parse_intermixed_args if arguments[0] in ("annotate", "diff") else parser.parse_args
         options = parse(_with_times_joined(arguments[1:]) if arguments[0] in _WITH_FILTERS else arguments[1:])
         if getattr(options, "event_files", None) is not None:
             from ebpmu.events.vendor.folder import use_folder
