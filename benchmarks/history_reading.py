@@ -25,7 +25,7 @@ from ebpmu.capture.intervals.rows import crc_of
 from ebpmu.results.profile import Profile
 
 _START = datetime(2026, 3, 1, tzinfo=UTC)
-_INTERVAL_SECONDS, _INTERVALS_AN_HOUR = 5, 720
+_INTERVAL_SECONDS, _INTERVALS_AN_HOUR = 5.0, 720
 _FORKS_APART = 1 << 20
 
 
@@ -81,12 +81,9 @@ def _extend(folder: Path, hours: int) -> None:
             with closing(sqlite3.connect(path)) as database, database:
                 database.execute("PRAGMA synchronous = OFF")
                 for number, ended, *rest, _ in database.execute("SELECT * FROM intervals").fetchall():
-                    head = (
-                        number + hour * _INTERVALS_AN_HOUR,
-                        (datetime.fromisoformat(ended) + later).isoformat(),
-                    )
-                    change = "UPDATE intervals SET number = ?, time = ?, crc = ? WHERE number = ?"
-                    database.execute(change, (*head, crc_of((*head, *rest)), number))
+                    moved = (datetime.fromisoformat(ended) + later).isoformat()
+                    change = "UPDATE intervals SET time = ?, crc = ? WHERE number = ?"
+                    database.execute(change, (moved, crc_of((number, moved, *rest)), number))
 
 
 def _cost(*arguments: object) -> str:

@@ -1,10 +1,11 @@
 """`report`, `annotate` and `diff` on a history whose amounts are known."""
 
 import json
-import os
 import random
+import re
 import shlex
 import sqlite3
+import time
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
@@ -18,6 +19,8 @@ from ebpmu.analysis.filters.filter import Filter
 from ebpmu.analysis.filters.time_range import TimeRange
 from ebpmu.capture.history import stretch
 from ebpmu.capture.reading import read_capture
+from ebpmu.cli.commands import annotate, diff, report
+from ebpmu.cli.dispatch import _Parser
 from ebpmu.cli.sources import read_filtered
 from ebpmu.errors import UsageError
 from ebpmu.exporters.profile_json import profile_document
@@ -36,7 +39,6 @@ from tests.unit.profiles import frame
 
 MS = 10**6
 MINUTES = Retention(seconds=8 * 60)
-IN_UTC = {"env": os.environ | {"TZ": "UTC"}}
 
 
 class Used(NamedTuple):
@@ -83,8 +85,8 @@ def record(folder, start, end, tasks=lambda _: [WEB, DB], retention=MINUTES, **o
             recorder.add(part(second, tasks(second), **options))
 
 
-def read(folder, time=None, by=None, **tasks):
-    chosen = Filter({kind: [typed] for kind, typed in tasks.items()}, time=time and TimeRange.parse(time))
+def read(folder, when=None, by=None, **tasks):
+    chosen = Filter({kind: [typed] for kind, typed in tasks.items()}, time=when and TimeRange.parse(when))
     return read_filtered(str(folder), chosen, by)
 
 
@@ -96,6 +98,22 @@ def samples_by_function(profile):
     return sum(
         (Counter({profile.frames[each.stack[0]].symbol: each.samples}) for each in profile.bins), Counter()
     )
+
+
+@pytest.fixture
+def run(capfd, monkeypatch):
+    def output_of(name, *arguments):
+        """Runs the command in this process, which is ten times as quick."""
+        command, parser = {"report": report, "annotate": annotate, "diff": diff}[name], _Parser(name, "", "")
+        command.add_arguments(parser)
+        assert command.run(parser.parse_args(list(map(str, arguments)))) == 0
+        return capfd.readouterr().out
+
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "UTC")
+        time.tzset()
+        yield output_of
+    time.tzset()
 
 
 @pytest.fixture(scope="module")
@@ -110,9 +128,9 @@ def spike(tmp_path_factory):
     return folder
 
 
-def test_one_minute_of_one_pod(spike):
+def test_one_minute_of_one_pod(run, spike):
     arguments = "report", spike, "--time", "14:02", "--pod", "Shop/Web"
-    document = json.loads(ebpmu(*arguments, "--json", **IN_UTC).stdout)
+    document = json.loads(run(*arguments, "--json"))
     assert [(row["comm"], row["cpu_ns"], row["counts"]) for row in document["rows"]] == [
         ("gzip", 4800 * MS, {"faults": 28_800, "run-queue": 2400 * MS}),
         ("web", 1200 * MS, {"faults": 7200, "run-queue": 600 * MS}),
@@ -122,10 +140,10 @@ def test_one_minute_of_one_pod(spike):
         ("serve", 1200),
     ]
     assert (document["seconds"], document["history"]["start"]) == (60, "2026-03-01T14:02:00+00:00")
-    text = ebpmu(*arguments, **IN_UTC).stdout
+    text = run(*arguments)
     assert text.startswith("history of 2026-03-01 14:02:00..14:03:00 UTC: 60.0 s recorded\n")
     assert "2,400.00 ms  gzip" in text and "100% ← main" in text
-    folded = ebpmu(*arguments, "--format", "folded", **IN_UTC).stdout
+    folded = run(*arguments, "--format", "folded")
     assert folded == "gzip;main;deflate 28800\nweb;main;serve 7200\n"
 
 
@@ -152,8 +170,8 @@ def test_the_page_has_the_gap_and_commands_that_give_its_stretch(spike, browser,
     assert samples_by_function(again) == {"serve": 6800, "deflate": 800, "scan": 680}
 
 
-def test_a_saved_stretch_is_a_trace_that_keeps_its_gaps_and_can_be_cut_again(spike, tmp_path):
-    ebpmu("report", spike, "--time", "13:53Z..13:59Z", "--pod", "web", "-o", cut := tmp_path / "cut.ebpmu")
+def test_a_saved_stretch_is_a_trace_that_keeps_its_gaps_and_can_be_cut_again(run, spike, tmp_path):
+    run("report", spike, "--time", "13:53Z..13:59Z", "--pod", "web", "-o", cut := tmp_path / "cut.ebpmu")
     assert profile_document(read_capture(str(cut))) == profile_document(
         read(spike, "13:53Z..13:59Z", pod="web")
     )
@@ -163,32 +181,34 @@ def test_a_saved_stretch_is_a_trace_that_keeps_its_gaps_and_can_be_cut_again(spi
         assert (one.history[:3], one.counts.totals) == (other.history[:3], other.counts.totals)
 
 
-def test_a_minute_against_the_time_before_it(spike):
+def test_a_minute_against_the_time_before_it(run, spike):
     arguments = "diff", spike, "--pod", "shop/web", "--time", "14:02Z"
-    document = json.loads(ebpmu(*arguments, "--before", "10m", "--json").stdout)
+    document = json.loads(run(*arguments, "--before", "10m", "--json"))
     assert (document["per"], document["old"]["seconds"], document["new"]["seconds"]) == ("second", 480, 60)
     assert {total["change_per_second"] for total in document["totals"]} == {4.0}
     changes = [(each["label"], each["difference"], each["changed"]) for each in document["functions"]]
     assert changes == [("deflate", 480, True), ("serve", 0, False)]
-    assert ebpmu(*arguments, **IN_UTC).stdout.startswith(
+    assert run(*arguments).startswith(
         "old: 2026-03-01 13:52:00..14:02:00, the whole machine\nnew: 2026-03-01 14:02:00..14:03:00"
     )
 
 
-def test_what_diff_can_compare(spike, tmp_path):
+def test_what_diff_can_compare(run, spike, tmp_path):
     def totals(*arguments):
-        first = json.loads(ebpmu("diff", *arguments, "--json").stdout)["totals"][0]
+        first = json.loads(run("diff", *arguments, "--json"))["totals"][0]
         return first["old"] // MS, first["new"] // MS
 
     assert totals(spike, "--time", "14:02Z", "--comm", "gzip") == (0, 4800)
-    assert totals(spike, "--old-time", "-3m..+30s", "--time", "-1m", "--comm", "gzip") == (2400, 0)
-    ebpmu("report", spike, "--time", "14:01Z", "-o", saved := tmp_path / "quiet.ebpmu")
-    assert totals(saved, spike, "--old-time", "..", "--time", "14:02Z") == (1320, 6120)
+    assert totals(spike, "--old-time=-3m..+30s", "--time=-1m", "--comm", "gzip") == (2400, 0)
+    run("report", spike, "--time", "14:01Z", "-o", saved := tmp_path / "quiet.ebpmu")
+    text = ebpmu("diff", saved, "--old-time", "-30s", spike, "--time", "14:02Z").stdout
+    assert re.search(r"660.00 ms +6,120.00 ms", text)
 
 
-def test_annotate_takes_a_folder_in_either_place(spike):
+def test_annotate_takes_a_folder_in_either_place(run, spike, monkeypatch):
+    monkeypatch.chdir(spike.parent)
     for arguments in ((spike.name, "defl"), ("defl", spike.name), (spike.name, "--comm", "gzip")):
-        document = json.loads(ebpmu("annotate", *arguments, "--json", cwd=spike.parent).stdout)
+        document = json.loads(run("annotate", *arguments, "--json"))
         assert document["function"] == "deflate"
         assert [each["weights"] for each in document["instructions"]] == [{"faults": 28_800}]
 
@@ -207,9 +227,10 @@ def test_annotate_takes_a_folder_in_either_place(spike):
         ("diff --time 14:02 --comm gzipp", "no task has the name 'gzipp'"),
     ],
 )
-def test_an_error_says_what_there_is(spike, arguments, words):
+def test_an_error_says_what_there_is(run, spike, arguments, words):
     command, *rest = arguments.split()
-    assert words in ebpmu(command, spike, *rest, status=2, **IN_UTC).stderr
+    with pytest.raises(UsageError, match=re.escape(words)):
+        run(command, spike, *rest)
 
 
 def test_without_a_time_it_takes_the_last_minutes_and_says_so(spike, tmp_path):
@@ -284,11 +305,12 @@ def test_a_capture_whose_samples_are_damaged_is_left_out_and_named(tmp_path, har
     assert (len(profile.history.gaps), path.name in profile.history.notes[0]) == (harmed == 1, True)
 
 
-def test_without_samples_it_has_the_counts_and_says_how_to_get_functions(tmp_path):
+def test_without_samples_it_has_the_counts_and_says_how_to_get_functions(run, tmp_path):
     record(tmp_path, 0, 20, sampled=False)
-    assert "400.00 ms" in (text := ebpmu("report", tmp_path).stdout) and "--profile" in text
+    assert "400.00 ms" in (text := run("report", tmp_path)) and "--profile" in text
     for arguments in ("annotate", "report --format folded", "report --focus x", "report --tree"):
-        assert "--profile" in ebpmu(*arguments.split(), tmp_path, status=2).stderr
+        with pytest.raises(UsageError, match="--profile"):
+            run(*arguments.split(), tmp_path)
 
 
 def test_a_long_stretch_merges_what_has_ended_but_a_filter_still_finds_it(tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ from ebpmu.capture.intervals.recording import Recording
 from ebpmu.errors import UsageError
 from ebpmu.model.counts import CPU_NS, CpuTotals, Sampling
 from ebpmu.model.grouping import Grouping, TopologyScope
+from ebpmu.model.losses import Loss
 from ebpmu.results.counts import Counts
 from ebpmu.results.counts_sum import CountsSum
 from ebpmu.results.profile import Profile, Selection, Tick
@@ -190,7 +191,9 @@ class _StretchSum:
         cpu_steps = {scope: b"".join(parts) for scope, parts in self._cpu_steps.items()}
         sums = {scope: totals_of(series, 3 * width) for scope, series in cpu_steps.items()}
         cpus = {scope: CpuTotals(own[:width], own[width:-width], own[-width:]) for scope, own in sums.items()}
-        seconds, lost = sum(tick.seconds for tick in self._timeline), dict(total.lost)
+        seconds = sum(tick.seconds for tick in self._timeline)
+        # A profile does not say who delayed whom, and so lacks nothing by that loss.
+        lost = {cause: times for cause, times in total.lost.items() if cause != Loss.DELAYS_MAP_FULL}
         counts = Counts(self.last.end, seconds, lost, schema, total.threads, total.processes, cpus, cpu_steps)
 
         sampling = self._sampling((each.event.name, identity(each)) for each in layout.counted)
