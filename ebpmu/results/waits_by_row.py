@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ebpmu.model.counts import MERGED_MARK, Delays, Process, Task, ThreadUsage, latest_by_thread, sum_usage
@@ -36,10 +37,15 @@ class WaitsByRow:
     def __init__(self, waited: Waited, by: Grouping) -> None:
         self._waited, self._by = waited, by
         key_of = row_key(by)
-        keys = list(map(key_of, waited.sleepers))
-        self.sleepers = dict(zip(keys, waited.sleepers, strict=True))
+        self.sleepers: dict[RowKey, ThreadUsage] = {}
         """It has one of the threads of each row that were blocked for the whole interval."""
-        self._asleep = Counter(keys)
+        self._asleep = Counter[RowKey]()
+        # There can be tens of thousands, and these two passes run no Python.
+        fields_of = attrgetter(*filter(None, (by.task_key, by.scope and "place")))
+        alike = dict(zip(map(fields_of, waited.sleepers), waited.sleepers, strict=True))
+        for fields, count in Counter(map(fields_of, waited.sleepers)).items():
+            self.sleepers[key := key_of(alike[fields])] = alike[fields]
+            self._asleep[key] += count
         self._delays: defaultdict[RowKey, Counter[tuple[RowKey, Cause]]] = defaultdict(Counter)
         self._holders: dict[RowKey, Task] = {}
         self._named: dict[RowKey, Holder] = {}

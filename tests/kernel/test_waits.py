@@ -69,9 +69,9 @@ def test_two_spinners_agree_with_schedstat_after_they_have_exited(new_puppet, ba
         assert row.waits.run_queue_count == pytest.approx(
             new[2] - old[2], abs=2 + 2 * sum(interval.lost.values())
         )
-        assert (
-            100e6 - hidden_ns(interval) < blame(row)[other.pid] <= row_of(interval, other.pid).cpu_ns * 1.01
-        )
+        # One may get a start on the other. What is blamed by samples can be off by all of its length.
+        spare_ns = row.waits.estimated_ns + hidden_ns(interval)
+        assert 50e6 - spare_ns < blame(row)[other.pid] <= 1.01 * row_of(interval, other.pid).cpu_ns + spare_ns
         assert sum(row.waits.causes.values()) == row.waits.run_queue_ns
         assert sum(blame(row).values()) <= row.waits.run_queue_ns
 
@@ -87,7 +87,9 @@ def test_the_blame_follows_the_shares_of_the_cpu(new_puppet):
         assert row.waits.blocked_ns <= hidden_ns(interval)
         for other in rows:
             if other is not row:
-                assert blame(row)[other.pid] == about(other.cpu_ns, interval, spare_ms=10)
+                assert blame(row)[other.pid] == about(
+                    other.cpu_ns, interval, spare_ms=10 + row.waits.estimated_ns / 1e6
+                )
         times = [each["ns"] for each in row.waits.delayed_by]
         assert times == sorted(times, reverse=True)
 
@@ -224,7 +226,7 @@ def test_own_threads_containers_and_the_host_are_told_apart(new_puppet, node):
         (row,) = (each for each in interval.rows("container") if each.pod == "web")
         causes, blamed = row.waits.causes, blame(row, "container")
         # Each thread waits while the other runs.
-        assert causes["self"] == about(row.cpu_ns, interval, spare_ms=10)
+        assert causes["self"] == about(row.cpu_ns, interval, spare_ms=10 + row.waits.estimated_ns / 1e6)
         assert (blamed["[host]"], sum(blamed.values())) == (
             causes["host"],
             causes["host"] + causes["container"],
@@ -269,7 +271,11 @@ def test_a_crowd_of_short_lived_neighbours_is_named(new_puppet):
         interval = session.read()
     brief = [each for each in interval.rows()[0].waits.delayed_by if each["comm"] == "brief"]
     assert {each["pid"] for each in brief} <= set(children)
-    assert len(brief) >= 20 - interval.lost.get("missed_switches", 0)
+    # A child's millisecond can lie between two samples.
+    assert (
+        len(brief)
+        >= 20 - interval.lost.get("missed_switches", 0) - interval.rows()[0].waits.estimated_ns / 1e6
+    )
     assert all(each["exited"] for each in brief)
 
 

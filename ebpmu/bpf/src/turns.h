@@ -2,13 +2,16 @@
 /*
  * Keeps each CPU's latest turns, and divides a wait for that CPU among their holders.
  *
- * The last EXACT_TURNS turns of a wait are charged exactly. What comes before them is charged to the holders at
- * SAMPLES evenly spaced moments, which bounds the work and has no bias. A moment that `recent` has forgotten is
- * looked up in `sampled`, which reaches back a second however often the CPU switches. A gap blames nobody.
+ * The last EXACT_TURNS turns of a wait are charged exactly, or fewer if they are short. What comes before them is
+ * charged to the holders at evenly spaced moments, one a millisecond. That has no bias, and bounds both our work and
+ * the pairs that Python has to read. A moment that `recent` has forgotten is looked up in `sampled`, which reaches
+ * back a second however often the CPU switches. A gap blames nobody.
  */
 
 #define EXACT_TURNS 16
-#define SAMPLES 8
+#define EXACT_SHORT_TURNS 2
+#define SHORT_TURN_NS 100000
+#define MOST_SAMPLES 8
 #define GRID_BITS 20
 #define RECENT_MASK ((1 << RECENT_TURN_BITS) - 1)
 #define SAMPLED_MASK ((1 << SAMPLED_TURN_BITS) - 1)
@@ -143,15 +146,17 @@ INLINE const struct turn *turn_at(const struct run_queue *queue, u64 time_ns, u6
 
 INLINE void blame_by_samples(const struct blame *blame, const struct run_queue *queue, u64 start_ns, u64 end_ns)
 {
-	u64 step_ns = (end_ns - start_ns) / SAMPLES, time_ns;
+	u64 length_ns = end_ns - start_ns, time_ns;
+	u64 step_ns = length_ns / earlier((length_ns >> GRID_BITS) + 1, MOST_SAMPLES);
 
 	if (!step_ns)
 		return;
 	time_ns = start_ns + 1 + k_bpf_get_prandom_u32() % step_ns;
 #pragma nounroll
-	for (u32 i = 0; i < SAMPLES; i++, time_ns += step_ns) {
+	for (u32 i = 0; i < MOST_SAMPLES && length_ns >= step_ns; i++, time_ns += step_ns) {
 		const struct turn *turn = turn_at(queue, time_ns, end_ns);
 
+		length_ns -= step_ns;
 		if (turn && turn->holder.thread != blame->record->who.thread) {
 			blame_holder(blame, &turn->holder, step_ns);
 			blame->record->sums.estimated_ns += step_ns;
@@ -161,14 +166,14 @@ INLINE void blame_by_samples(const struct blame *blame, const struct run_queue *
 
 INLINE void blame_turns(const struct blame *blame, const struct run_queue *queue, u64 start_ns, u64 end_ns)
 {
-	u64 index = queue->newest_recent;
+	u64 index = queue->newest_recent, short_turns = 0;
 
 	if (!settings.blames)
 		return;
 	if (queue->recent[index & RECENT_MASK].start_ns >= end_ns)
 		index = search(queue->recent, index, RECENT_TURN_BITS, end_ns);
 #pragma nounroll
-	for (u32 i = 0; i < EXACT_TURNS; i++, index--) {
+	for (u32 i = 0; i < EXACT_TURNS && short_turns < EXACT_SHORT_TURNS; i++, index--) {
 		const struct turn *turn;
 		u64 from_ns, to_ns;
 
@@ -182,6 +187,8 @@ INLINE void blame_turns(const struct blame *blame, const struct run_queue *queue
 			blame_holder(blame, &turn->holder, to_ns - from_ns);
 		if (from_ns == start_ns)
 			return;
+		if (end_ns - from_ns < SHORT_TURN_NS)
+			short_turns++;
 		end_ns = from_ns;
 	}
 	blame_by_samples(blame, queue, start_ns, end_ns);

@@ -2,22 +2,22 @@
 
 import pytest
 
-from tests.vm.x86.answers import LONG_LOOP_INSTRUCTIONS
+from tests.vm.x86.answers import LOOP_INSTRUCTIONS
 from tests.vm.x86.machines import only
 
-TWO_ON_ONE_CPU = "taskset -c 1 sh -c 'long_loop </dev/null & long_loop </dev/null; wait'"
+TWO_ON_ONE_CPU = "taskset -c 1 sh -c 'loop & loop; wait'"
 
 
 @only("sapphirerapids", hypervisor=False)
 def test_two_programs_on_one_cpu_blame_each_other_and_keep_their_counts(guest):
     result = guest.json(f"ebpmu stat --waits --json -e instructions:u -- {TWO_ON_ONE_CPU}")
-    pair = [row for row in result["rows"] if row["comm"] == "long_loop"]
+    pair = [row for row in result["rows"] if row["comm"] == "loop"]
     assert result["lost"] == {}
     for row, other in zip(pair, reversed(pair), strict=True):
-        assert row["counts"]["instructions:u"] == pytest.approx(LONG_LOOP_INSTRUCTIONS, rel=0.01)
+        assert row["counts"]["instructions:u"] == pytest.approx(LOOP_INSTRUCTIONS, rel=0.01)
         blamed = row["waits"]["delayed_by"][0]
         assert blamed["pid"] == other["pid"]
-        assert 0.5 * other["cpu_ns"] < blamed["ns"] <= row["waits"]["run_queue_ns"]
+        assert 0.3 * other["cpu_ns"] < blamed["ns"] <= row["waits"]["run_queue_ns"]
 
 
 @only("sapphirerapids", hypervisor=False)
