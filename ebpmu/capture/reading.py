@@ -146,7 +146,8 @@ def read_recording(path: str) -> "Recording":
             reader.require_checksum(records)  # it covers the facts of the run too
         own = reader.facts["recording"]
         facts = RecordingFacts(own["run"], own["interval_seconds"], own["first_interval"])
-        return Recording(path, facts, reader.schema, partial(_sum_of_parts, tables), tables.intervals)
+        samples = partial(_sum_of_parts, tables)
+        return Recording(path, facts, reader.facts["target"], reader.schema, samples, tables.intervals)
 
 
 def read_heads(path: str) -> "list[Head]":

@@ -33,6 +33,7 @@ class Recording:
         self,
         path: str,
         facts: RecordingFacts,
+        target: str,
         schema: Schema,
         samples: Callable[[], Profile],
         rows: Sequence[Record],
@@ -48,7 +49,7 @@ class Recording:
             raise ValueError("its first interval is missing")
         if [head.number - self.heads[0].number for head in self.heads] != list(range(len(rows))):
             raise ValueError("an interval in its middle is missing")
-        self.schema = replace(schema, has_waits=True)
+        self.target, self.schema = target, replace(schema, has_waits=True)
 
     @property
     def start(self) -> datetime:
