@@ -105,7 +105,10 @@ def _dispatch(arguments: list[str]) -> int:
         command.add_arguments(parser)
         # Otherwise a flag between two optional operands would make the second an error.
         parse = parser.parse_intermixed_args if arguments[0] in ("annotate", "diff") else parser.parse_args
-        options = parse(_with_times_joined(arguments[1:]) if arguments[0] in _WITH_FILTERS else arguments[1:])
+        # The arguments of a COMMAND must stay as they are, and a replay has none.
+        is_replay = arguments[0] == "top" and "--" not in arguments and "--replay" in " ".join(arguments)
+        has_times = is_replay or arguments[0] in _WITH_FILTERS
+        options = parse(_with_times_joined(arguments[1:]) if has_times else arguments[1:])
         if getattr(options, "event_files", None) is not None:
             from ebpmu.events.vendor.folder import use_folder
 

@@ -16,7 +16,7 @@ def _name(text: str) -> str:
     return text.strip()
 
 
-def _names(text: str) -> list[str]:
+def name_list(text: str) -> list[str]:
     """Takes a list, as perf does. A name with a comma of its own needs [,] or ? there."""
     return [_name(each) for each in re.split(r",(?![^\[]*\])", text.strip().rstrip(","))]
 
@@ -49,7 +49,7 @@ def add_filter_arguments(parser: argparse.ArgumentParser) -> None:
         ("--container", "NAME|ID", "the containers of this name, or one by the start of its id"),
         ("--module", "PATTERN", "samples in a program or library, such as libc or kernel"),
     ):
-        add(flag, action="extend", type=_names, metavar=metavar, help=help_)
+        add(flag, action="extend", type=name_list, metavar=metavar, help=help_)
     add("--focus", action="append", type=_regex, metavar="REGEX", help="samples in or below such a function")
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, fields
+from datetime import UTC
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from ebpmu.model.frames import Frame
 from ebpmu.model.grouping import Grouping
 from ebpmu.model.waits import Waits
 from ebpmu.results.counts import Counts
+from ebpmu.results.recorded import Gap
 from ebpmu.results.row import RowData
 
 SCHEMA = 1
@@ -98,9 +100,21 @@ def _total_fields(runs: list[Counts], command: Sequence[str], as_means: bool) ->
     return {key: value for part in parts for key, value in part.items()}
 
 
-def interval_document(counts: Counts, rows: Sequence[RowData], command: Sequence[str] = ()) -> Document:
-    """Returns the JSON of one interval. `command` is the COMMAND that was counted."""
-    total, idle, by = total_with_waits(counts, rows), counts.idle, counts.schema.by
+def gap_fields(gap: Gap, is_restart: bool) -> Document:
+    start, end = (
+        each.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z") for each in gap
+    )
+    return {"start": start, "end": end, "seconds": gap.seconds, "restart": is_restart}
+
+
+def interval_document(
+    counts: Counts, rows: Sequence[RowData], command: Sequence[str] = (), by: Grouping | None = None
+) -> Document:
+    """Returns the JSON of one interval, whose rows are grouped `by`. `command` was what was counted."""
+    by = by or counts.schema.by
+    # Rows by CPU have no waits unless those were kept by CPU, but their sum is still known.
+    lacks_waits = counts.schema.has_waits and not counts.schema.by.has_scopes_of(by)
+    total, idle = total_with_waits(counts, counts.rows("process") if lacks_waits else rows), counts.idle
     coverage, more = total.coverage, partial(_row_fields, reports_of(counts), counts, command)
 
     def waits(row: RowData) -> Document:

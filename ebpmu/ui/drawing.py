@@ -26,6 +26,10 @@ _FOOTERS = {
     Mode.TRACE: "Esc back  s save  t trace again  q quit",
 }
 _PAUSED_FOOTER = "q quit  ? help  [ ] step  @ time  P peak  Space resume"
+_REPLAY_FOOTERS = {
+    Mode.TABLE: "q quit  ? help  [ ] step  @ time  P peak  t functions",
+    Mode.TRACE: "Esc back  + - widen, narrow  [ ] step  s save  q quit",
+}
 
 
 def screen_lines(view: View, width: int, height: int) -> list[Line]:
@@ -96,8 +100,10 @@ def _verdict(view: View, counts: Counts) -> list[Line]:
 
 
 def _title(view: View, width: int) -> Line:
-    state = " PAUSED " if view.paused else ""
-    clock = f" {view.counts.seconds:.2f} s to {view.counts.time.astimezone():%H:%M:%S}" if view.counts else ""
+    state, form = " PAUSED " if view.paused else "", "%T"
+    if view.replay:
+        state, form = " REPLAY " if view.paused else " REPLAY, following ", "%F %T"
+    clock = f" {view.counts.seconds:.2f} s to {view.counts.time.astimezone():{form}}" if view.counts else ""
     room = max(0, width - len("ebpmu top") - len(state) - len(clock))
     subject = f"  {_subject(view, room - 3 if width else sys.maxsize)} "
     subject = f"{subject:{room}.{room}}" if width else subject
@@ -142,10 +148,11 @@ def _summary(view: View, counts: Counts, width: int, most_lines: int | None) -> 
     """Returns totals with their history, then all that qualifies them. Warnings get their room first."""
     unavailable = unavailable_lines(counts.schema.all_events)
     warnings = [
+        *(view.notes if view.replay else ()),
         *counts.warnings,
         *unavailable,
         *texts_of(loss_notes([counts]), is_verbose=False),
-        *view.notes,
+        *(() if view.replay else view.notes),
     ]
     remarks: list[Line] = [
         [(part, "yellow")] for warning in warnings for part in textwrap.wrap(warning, max(width, 1))
@@ -178,7 +185,8 @@ def _total(view: View, counts: Counts, column: Column, name_width: int, width: i
         value = mark + rate_text(history[-1], column.kind) + ("/s" if column.kind == Quantity.COUNT else "% ")
     remark = ""
     if column.kind == Quantity.TIME:
-        remark = f"of {100 * len(counts.cpus)}%"
+        cpus = view.replay.cpu_count if view.replay else len(counts.cpus)
+        remark = f"of {100 * cpus}%" if cpus else ""
     elif column.event and column.event.available and not column.is_exact(total):
         remark = f"seen {min(total.coverage[column.key] or 0, 0.99):.0%}"
     label = f"{column.title:{name_width}.{name_width}} "
@@ -198,10 +206,13 @@ def _footer(view: View) -> Line:
     if view.message:
         return [(view.message, "bold yellow")]
     if view.mode != Mode.TABLE:
-        return [(_FOOTERS[view.mode], "dim")]
+        return [((_REPLAY_FOOTERS if view.replay else _FOOTERS)[view.mode], "dim")]
     place = f"{view.cursor + 1}/{len(view.rows)}  " if view.rows else ""
     hint = "  Enter opens" * view.can_open
-    hint += "  Esc back" if view.filter or view.opened else "" if view.paused else "  [ past"
+    hint += "  Esc back" if view.filter or view.opened else "" if view.paused or view.replay else "  [ past"
     keys = _PAUSED_FOOTER if view.paused else _FOOTERS[view.mode]
+    if view.replay:
+        keys = _REPLAY_FOOTERS[view.mode]
+        hint = "  Esc back" if view.filter or view.opened else "  w waits" if view.has_stored_waits else hint
     typed = f"Filter: {view.filter}  " if view.filter else ""
     return [(typed, "bold"), (place, ""), (keys + hint, "dim")]

@@ -4,7 +4,7 @@ import textwrap
 
 from ebpmu.exporters.text.formatting import event_note_lines
 from ebpmu.ui.grid import Line
-from ebpmu.ui.keys import HELP
+from ebpmu.ui.keys import HELP, key_help
 from ebpmu.ui.state import View
 
 _KEY_WIDTH = 2 + max(len(key) for key, _ in HELP) + 2
@@ -34,7 +34,7 @@ def help_lines(view: View, width: int, height: int) -> list[Line]:
 
 def _all_lines(view: View, width: int) -> list[Line]:
     lines: list[Line] = [[("Keys", "bold")]]
-    for key, action in HELP:
+    for key, action in key_help(view):
         for at, part in enumerate(textwrap.wrap(action, max(width - _KEY_WIDTH, _LEAST_TEXT_WIDTH))):
             lines.append([(f"  {'' if at else key}".ljust(_KEY_WIDTH), "cyan"), (part, "")])
     legend = _LEGEND + _WAITS_LEGEND * view.schema.has_waits

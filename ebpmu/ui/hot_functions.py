@@ -1,5 +1,6 @@
 """Lays out what the trace of a row has found."""
 
+import re
 from functools import partial
 
 from ebpmu.analysis.functions import Functions
@@ -14,6 +15,7 @@ from ebpmu.ui.state import TRACE_SECONDS, TraceStatus
 _TABLE_FRAME = 5
 # Besides those, the status and two gaps.
 _OTHER_LINES = _TABLE_FRAME + 3
+_LONGER = re.compile(r"(choose a longer --time|trace for longer, raise -F or lower -c)$")
 
 
 def findings_lines(findings: TraceStatus, width: int, height: int) -> list[Line]:
@@ -24,10 +26,12 @@ def findings_lines(findings: TraceStatus, width: int, height: int) -> list[Line]
     width = max(width, LEAST_WIDTH)
     if findings.problem:
         return lines + [[(line, "yellow")] for line in wrapped(findings.problem, width)]
-    return lines + _profile_lines(findings.profile, width, height) if findings.profile else lines
+    return lines + _profile_lines(findings, findings.profile, width, height) if findings.profile else lines
 
 
 def _status(findings: TraceStatus) -> str:
+    if findings.heading:
+        return findings.heading
     seconds = findings.profile.counts.seconds if findings.profile else 0
     if findings.is_running:
         return f"Tracing {findings.target}: {seconds:.0f} of {TRACE_SECONDS} s"
@@ -36,13 +40,21 @@ def _status(findings: TraceStatus) -> str:
     return f"Traced {findings.target} for {seconds:.0f} s"
 
 
-def _profile_lines(profile: Profile, width: int, height: int) -> list[Line]:
-    styled = ((caveats(profile, is_verbose=False), "yellow"), (sampling_lines(profile), "dim"))
+def _profile_lines(findings: TraceStatus, profile: Profile, width: int, height: int) -> list[Line]:
+    warnings = caveats(profile, is_verbose=False)
+    if findings.heading:  # it names the stretch and the tasks, and a key takes the place of the remedies
+        known = ("history of ", "filtered to ")
+        warnings = [
+            _LONGER.sub("+ widens the stretch", line) for line in warnings if not line.startswith(known)
+        ]
+    styled = ((warnings, "yellow"), (sampling_lines(profile), "dim"))
     remarks: list[Line] = [
         [(line, style)] for texts, style in styled for text in texts for line in wrapped(text, width)
     ][: height // 3]
     room = height - len(remarks) - _OTHER_LINES
-    lines_for = partial(event_lines, profile, Functions(profile.frames), profile.sampling[0].event)
+    lines_for = partial(
+        event_lines, profile, Functions(profile.frames), findings.event or profile.sampling[0].event
+    )
     # Each function's callers take some lines too.
     table = lines_for(most_rows := max(1, room), width)
     while most_rows > 1 and len(table) > room + _TABLE_FRAME:

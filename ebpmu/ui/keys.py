@@ -46,6 +46,19 @@ HELP = (
     ("? h", "this help"),
     ("q", "quit"),
 )
+_OF_REPLAY = {
+    "t": "show the row's hot functions then; + - widen, s saves",
+    "Space, p": "go to the end and follow it, or stop following",
+    "@": "go to a time, such as 14:02:30, 2026-03-01 14:02 or -2h",
+    "P": "go to the sort column's peak, for the rows that are listed",
+}
+
+
+def key_help(view: View) -> list[tuple[str, str]]:
+    if not view.replay:
+        return list(HELP)
+    own = [(key, _OF_REPLAY.get(key, action)) for key, action in HELP]
+    return [*own[:-2], ("w", "show or hide the waits"), *own[-2:]]
 
 
 def decode_keys(typed: bytes) -> Iterator[str]:
@@ -56,6 +69,9 @@ def decode_keys(typed: bytes) -> Iterator[str]:
 def press(view: View, key: str) -> bool:
     """Applies a key to the view, and returns False if the key quits."""
     view.message = ""
+    if view.search:
+        seeking.end_search(view)
+        return key not in ("q", "Q")
     if view.mode == Mode.HELP:
         if (lines := _cursor_step(view, key)) is None:
             view.mode, view.help_line = Mode.TABLE, 0
@@ -71,6 +87,11 @@ def press(view: View, key: str) -> bool:
     elif key in ("q", "Q"):
         return False
     elif key == "t":
+        view.trace()
+    elif view.mode == Mode.TRACE and view.replay and key in ("+", "=", "-"):
+        view.widen(-1 if key == "-" else 1)
+    elif view.mode == Mode.TRACE and view.replay and key in ("[", "]", "{", "}"):
+        _seek(view, key)
         view.trace()
     elif view.mode == Mode.TRACE:
         view.mode = Mode.TABLE if key in ("escape", "backspace", "enter") else Mode.TRACE
@@ -136,6 +157,8 @@ def _command(view: View, key: str) -> None:
             view.open_selected()
         case "escape" | "backspace":
             view.go_back()
+        case "w" | "W":
+            view.toggle_waits()
         case "c":
             view.shows_arguments = not view.shows_arguments
         case "?" | "h" | "f1":

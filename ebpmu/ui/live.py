@@ -4,40 +4,67 @@ import os
 import signal
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+from typing import Protocol, Self
 
 from ebpmu.counting.plan import CountingOptions, Plan
 from ebpmu.events.event import Event
 from ebpmu.results.columns import Quantity
 from ebpmu.results.counts import Counts
+from ebpmu.results.row import RowData
 from ebpmu.ui.drawing import screen_lines
 from ebpmu.ui.keys import decode_keys, press
-from ebpmu.ui.state import Mode, View
+from ebpmu.ui.state import Mode, TraceStatus, View
 from ebpmu.ui.terminal import Terminal
 
-if TYPE_CHECKING:
-    from ebpmu.ui.row_trace import RowTrace
-
 SCREEN_SIGNALS = (signal.SIGWINCH, signal.SIGTSTP, signal.SIGCONT)
+
+
+class Trace(Protocol):
+    """Finds the hot functions of a row."""
+
+    findings: TraceStatus
+
+    def save(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def row_tracer(view: View, plan: Plan, command_pid: Callable[[], int | None]) -> Callable[[RowData], Trace]:
+    """Returns what begins the trace of a live row. `command_pid` gives the id of a started COMMAND."""
+    events = {event.name: event for event in plan.events}
+
+    def begin(row: RowData) -> Trace:
+        from ebpmu.ui.row_trace import RowTrace
+
+        assert view.counts
+        event: Event | str | None = events[view.sort.event.name] if view.sort.event else None
+        if view.topdown and not (event and view.sort.kind == Quantity.COUNT):
+            event = view.topdown.events_to_sample(row)
+        whole = plan.target
+        if whole.spawner and (pid := command_pid()):
+            # A trace that begins after the COMMAND has started must name it.
+            whole = replace(whole, spawner=None, pids=frozenset([pid]))
+        options = CountingOptions(max_threads=plan.max_threads, backend=plan.backend)
+        return RowTrace(row, list(view.counts.cpus), event, whole, options)
+
+    return begin
 
 
 class LiveScreen:
     """Shows the view on the terminal while it is entered, and reads the keys as a watcher of the loop.
 
-    `signals` returns those that have woken the loop, and `command_pid` the COMMAND's id once it has started.
+    `signals` returns those that have woken the loop.
     """
 
     def __init__(
         self,
         view: View,
-        plan: Plan,
+        begin_trace: Callable[[RowData], Trace],
         write: Callable[[bytes], None],
         signals: Callable[[], set[int]],
-        command_pid: Callable[[], int | None],
     ) -> None:
-        self._view, self._plan, self._command_pid = view, plan, command_pid
-        self._events = {event.name: event for event in plan.events}
-        self._trace: RowTrace | None = None
+        self._view, self._begin_trace = view, begin_trace
+        self._trace: Trace | None = None
         self._terminal = Terminal(write)
         self._signals = signals
         self.saved: list[str] = []
@@ -55,7 +82,7 @@ class LiveScreen:
 
     def show(self, interval: Counts) -> None:
         self._view.add(interval)
-        self._draw()
+        self.draw()
 
     def on_wake(self, is_readable: bool) -> bool:
         signals = self._signals()
@@ -66,7 +93,7 @@ class LiveScreen:
         elif signal.SIGCONT in signals:
             self._terminal.take_over()
         if is_readable or signals or (self._trace and self._trace.findings is not self._view.findings):
-            self._draw()
+            self.draw()
         return not self.closed_by_user
 
     def _read_keys(self) -> None:
@@ -74,30 +101,26 @@ class LiveScreen:
             typed = os.read(self.descriptors[0], 4096)
         except OSError:
             typed = b""
-        if not typed or not all(press(self._view, key) for key in decode_keys(typed)):
-            self.closed_by_user = True
+        self.closed_by_user |= not typed
+        for key in decode_keys(typed):
+            if not press(self._view, key):
+                self.closed_by_user = True
+                break
+            # A key that is held down should not begin a trace for each repeat, but `s` needs its trace.
+            if self._view.wants_saving:
+                self._steer_trace()
         self._steer_trace()
 
     def _steer_trace(self) -> None:
         view = self._view
         row, view.to_trace = view.to_trace, None
-        if view.wants_saving and self._trace:
-            self._trace.save()
-        view.wants_saving = False
         if row or view.mode != Mode.TRACE:
             self._end_trace()
         if row and view.mode == Mode.TRACE and view.counts:
-            from ebpmu.ui.row_trace import RowTrace
-
-            event: Event | str | None = self._events[view.sort.event.name] if view.sort.event else None
-            if view.topdown and not (event and view.sort.kind == Quantity.COUNT):
-                event = view.topdown.events_to_sample(row)
-            whole = self._plan.target
-            if whole.spawner and (pid := self._command_pid()):
-                # A trace that begins after the COMMAND has started must name it.
-                whole = replace(whole, spawner=None, pids=frozenset([pid]))
-            options = CountingOptions(max_threads=self._plan.max_threads, backend=self._plan.backend)
-            self._trace = RowTrace(row, list(view.counts.cpus), event, whole, options)
+            self._trace = self._begin_trace(row)
+        if view.wants_saving and self._trace:
+            self._trace.save()
+        view.wants_saving = False
 
     def _end_trace(self) -> None:
         if self._trace:
@@ -105,7 +128,7 @@ class LiveScreen:
             self.saved += filter(None, [self._trace.findings.saving])
             self._trace = None
 
-    def _draw(self) -> None:
+    def draw(self) -> None:
         if self._trace:
             self._view.findings = self._trace.findings
         width, height = self._terminal.size
@@ -116,7 +139,7 @@ class LiveScreen:
 
     def __enter__(self) -> Self:
         self._terminal.take_over()
-        self._draw()
+        self.draw()
         return self
 
     def __exit__(self, *_: object) -> None:

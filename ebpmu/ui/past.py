@@ -2,18 +2,21 @@
 
 import sys
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ebpmu.model.counts import sum_usage
 from ebpmu.model.losses import Loss
-from ebpmu.model.waits import NO_WAITS, blocked_for
+from ebpmu.model.waits import NO_WAITS, OFF_CPU_EVENT, RUN_QUEUE_EVENT, blocked_for
 from ebpmu.results.columns import Column, Quantity
 from ebpmu.results.counts import Counts
 from ebpmu.results.row import RowData
 from ebpmu.results.waits import RowWaits
+
+if TYPE_CHECKING:
+    from ebpmu.capture.history.index import Entry
 
 HISTORY_FRAMES = 60
 EXIT_MEMORY_SECONDS = 10
@@ -31,13 +34,26 @@ class Summary(NamedTuple):
     exited: Sequence[int]
     """It has the serial numbers of the processes that exited."""
     exited_names: Sequence[str]
+    columns: Mapping[str, Column] | None = None
+    """A stored interval has its own by their keys, since the next may have other events."""
+    run: str = ""
+    """Serial numbers mean the same only within one."""
+    entry: "Entry | None" = None
 
     def rate(self, column: Column) -> float | None:
         """Returns a column's total, by the second if it grows with time. CPU time is without idle."""
-        value = column.value(self.total)
+        own = column if self.columns is None else self.columns.get(column.key)
+        if not own or _counted(own) != _counted(column):
+            return None
+        value = own.value(self.total)
         if value is None or column.kind not in (Quantity.COUNT, Quantity.TIME, Quantity.WAIT):
             return value
-        return (value - (self.idle_ns if column.kind == Quantity.TIME else 0)) / self.seconds
+        has_idle = column.kind == Quantity.TIME and _counted(column) not in (OFF_CPU_EVENT, RUN_QUEUE_EVENT)
+        return (value - (self.idle_ns if has_idle else 0)) / self.seconds
+
+
+def _counted(column: Column) -> str | None:
+    return column.event.canonical if column.event else None
 
 
 class Past(Protocol):
@@ -51,14 +67,11 @@ class Past(Protocol):
     def at(self, time: datetime) -> Summary | None:
         """Returns the interval that holds this time, or else the nearest one."""
 
-    def peak(self, measure: Callable[[Summary], float | None]) -> Summary | None:
-        """Returns the latest of the intervals in which `measure` is highest, if it is ever known."""
-
     def leading_to(self, interval: Summary) -> Iterator[Summary]:
         """Yields this interval and those before it, which need not have their counts any more."""
 
     def counts(self, interval: Summary) -> Counts:
-        """Returns all of an interval that one of the first four methods has just given."""
+        """Returns all of an interval that one of the first three methods has just given."""
 
 
 def summary_of(counts: Counts, position: int) -> Summary:

@@ -81,6 +81,7 @@ class RecentIntervals:
         return min(self._newest_first(), key=distance, default=None)
 
     def peak(self, measure: Callable[[Summary], float | None]) -> Summary | None:
+        """Returns the latest of the intervals in which `measure` is highest, if it is ever known."""
         known = ((value, each) for each in self._newest_first() if (value := measure(each)) is not None)
         return max(known, key=lambda pair: pair[0], default=(0, None))[1]
 

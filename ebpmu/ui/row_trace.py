@@ -1,10 +1,8 @@
 """Traces one row of the live view, in a thread of its own so that counting and the keys go on."""
 
 import glob
-import os
 import threading
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 
 from ebpmu.counting.loop import DrainLoop
@@ -17,12 +15,12 @@ from ebpmu.host.targets import require_alive
 from ebpmu.model.grouping import SCOPES, TopologyScope
 from ebpmu.model.target import Target
 from ebpmu.results.columns import row_name
-from ebpmu.results.profile import Profile
 from ebpmu.results.profile_sum import ProfileSum
 from ebpmu.results.row import RowData
 from ebpmu.sampling.config import Request
 from ebpmu.sampling.cpu_samples import cpu_samples, trace_plan
 from ebpmu.sampling.tracer import DRAIN_SECONDS, Tracer
+from ebpmu.ui.saving import save_profile
 from ebpmu.ui.state import TRACE_SECONDS, TraceStatus
 
 _UPDATE_SECONDS = 0.5
@@ -72,18 +70,6 @@ def _open_tracer(event: Event | str | None, label: str, target: Target, options:
     return Tracer(plan, label, [cpu_samples(request)])
 
 
-def _saved(profile: Profile) -> str:
-    """Writes a capture in the current folder, and returns its name."""
-    from ebpmu.capture.writing import CaptureWriter, unused_name
-
-    if not os.access(".", os.W_OK):
-        raise UsageError("cannot save, since the folder in which top was started is read-only")
-    with ExitStack() as resources:
-        writer = CaptureWriter(unused_name(), False, resources)
-        writer.begin(profile)
-    return writer.path
-
-
 def _problem_of(error: Exception) -> str:
     return str(error) if isinstance(error, Error) else f"{_OUR_FAULT}: {error!r}"
 
@@ -119,8 +105,7 @@ class RowTrace:
             return
         try:
             with as_our_errors():
-                path = _saved(profile)
-            self._is_saved, outcome = True, f"saved {path}; `ebpmu report {path}` opens it"
+                self._is_saved, outcome = True, save_profile(profile)
         except Exception as error:
             outcome = _problem_of(error)
         self.findings = self.findings._replace(saving=outcome)

@@ -9,8 +9,12 @@ from ebpmu.errors import UsageError
 _FARTHEST_SECONDS = 100 * 365 * 86400
 
 
-def typed_time(text: str, shown: datetime) -> datetime:
-    """A distance counts from `shown`, and back unless it has a plus. A time of day is the nearest one."""
+def typed_time(text: str, shown: datetime, stored: tuple[datetime, datetime] | None = None) -> datetime:
+    """A distance counts from `shown`, and back unless it has a plus.
+
+    A time of day is the nearest one, and if it can be, one between the ends of what is `stored`.
+    """
+    first, last = stored or (shown, shown)
     with suppress(UsageError):
         match TimeRange.parse(f"{text}..").start:
             case Offset(seconds, sign):
@@ -18,7 +22,7 @@ def typed_time(text: str, shown: datetime) -> datetime:
             case time() as clock:
                 day = shown.astimezone(clock.tzinfo).date()
                 times = (datetime.combine(day + timedelta(days), clock).astimezone() for days in (-1, 0, 1))
-                return min(times, key=lambda each: abs(each - shown))
+                return min(times, key=lambda each: (not first <= each <= last, abs(each - shown)))
             case datetime() as whole:
                 return whole
     raise UsageError(f"{text.strip()!r} is not a time; write it as 14:02, 14:02:30, -90s or +2m")

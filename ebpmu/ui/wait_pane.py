@@ -49,6 +49,8 @@ def _causes(view: View, row: RowData, counts: Counts, width: int) -> str:
     if row.overflow:
         return "[overflow] has no waits"
     if not (waits := row.waits):
+        if view.replay:
+            return f"Waits were not recorded by {view.shown_by}"
         return f"Waits by {view.shown_by} need `top --waits --by {view.shown_by}`"
     text = " did not wait for a CPU"
     if waits.run_queue_ns:

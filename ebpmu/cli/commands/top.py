@@ -27,7 +27,7 @@ from ebpmu.model.counts import unavailable_lines
 from ebpmu.model.grouping import Grouping
 from ebpmu.results.columns import sorted_rows
 from ebpmu.ui.drawing import plain_frame
-from ebpmu.ui.live import SCREEN_SIGNALS, LiveScreen
+from ebpmu.ui.live import SCREEN_SIGNALS, LiveScreen, row_tracer
 from ebpmu.ui.recent import KEPT_BYTES
 from ebpmu.ui.state import View
 
@@ -37,7 +37,8 @@ EXAMPLES = """examples:
   ebpmu top -H -p 812 --waits       a server's threads, and whom they wait for
   ebpmu top --topdown=2             what holds each process back
   ebpmu top --sockets               with each socket's memory bandwidth and power
-  ebpmu top --by cgroup --json      one JSON line a second, until stopped"""
+  ebpmu top --by cgroup --json      one JSON line a second, until stopped
+  ebpmu top --replay /var/lib/ebpmu --time 14:02    what `export --record` has kept"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,18 +47,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_sockets_argument(parser)
     add = parser.add_argument
     help_ = "between frames (default: 1)"
-    add("-i", "-d", "--interval", type=duration("s"), default=1.0, metavar="SECONDS", help=help_)
+    add("-i", "-d", "--interval", type=duration("s"), metavar="SECONDS", help=help_)
     add("-n", "--frames", type=whole_number(1), help="end after this many frames")
     add("-H", "--threads", action="store_true", help="the same as --by thread")
     add("-b", "--batch", action="store_true", help="print plain frames until stopped")
     add("--json", action="store_true", help="print one JSON object a frame until stopped")
+    add = parser.add_argument_group(
+        "replay (the targets -p, -t, --comm, --cgroup, --pod and --container filter it)"
+    ).add_argument
+    add("--replay", metavar="CAPTURE", help="show a folder of `export --record`, or a capture; needs no root")
+    help_ = "the stretch to open at, to search for a peak and to print, such as 14:02, 14:02..14:05 or -5m.."
+    add("--time", metavar="FROM..TO", help=help_)
 
 
 def run(options: argparse.Namespace) -> int:
     by = Grouping.parse(options.by or ("thread" if options.threads else "process"))
     if options.threads and by.task_key != "thread":
         raise UsageError(f"-H shows threads, which contradicts --by {by}")
-    notes = add_socket_events(options)
+    if options.replay is not None:
+        from ebpmu.cli.replay import replay
+
+        return replay(options, by)
+    if options.time is not None:
+        raise UsageError("--time chooses a stretch of a history; name its folder with --replay")
+    notes, seconds = add_socket_events(options), options.interval or 1.0
     streams = options.batch or options.json
     is_live = not streams and os.isatty(STDOUT) and os.environ.get("TERM", "dumb") != "dumb"
 
@@ -84,10 +97,9 @@ def run(options: argparse.Namespace) -> int:
         if is_live:
             signals.wake_on(SCREEN_SIGNALS)
             write = partial(write_all, STDOUT)
-            with LiveScreen(
-                view, collector.plan, write, lambda: signals.received, lambda: current.command_pid
-            ) as screen:
-                for interval in islice(current.intervals(collector, options.interval, None, screen), frames):
+            tracer = row_tracer(view, collector.plan, lambda: current.command_pid)
+            with LiveScreen(view, tracer, write, lambda: signals.received) as screen:
+                for interval in islice(current.intervals(collector, seconds, None, screen), frames):
                     screen.show(interval)
             for line in screen.saved:
                 tell(line)
@@ -98,7 +110,7 @@ def run(options: argparse.Namespace) -> int:
                 for line in (*view.notes, *unavailable_lines(collector.schema.all_events)):
                     tell(line)
             tell(f"measuring {view.target}")
-            intervals = islice(current.intervals(collector, options.interval, None), frames)
+            intervals = islice(current.intervals(collector, seconds, None), frames)
             for index, interval in enumerate(intervals):
                 if options.json:
                     rows = sorted_rows(interval.rows(), view.sort)
