@@ -42,8 +42,8 @@ def _status(findings: TraceStatus) -> str:
 
 def _profile_lines(findings: TraceStatus, profile: Profile, width: int, height: int) -> list[Line]:
     warnings = caveats(profile, is_verbose=False)
-    if findings.heading:  # it names the stretch and the tasks, and a key takes the place of the remedies
-        known = ("history of ", "filtered to ")
+    if findings.heading:  # it names the stretch and the tasks, and the table has told of the events
+        known = ("history of ", "filtered to ", "software events only", "cannot count ")
         warnings = [
             _LONGER.sub("+ widens the stretch", line) for line in warnings if not line.startswith(known)
         ]

@@ -48,12 +48,17 @@ class Summary(NamedTuple):
         value = own.value(self.total)
         if value is None or column.kind not in (Quantity.COUNT, Quantity.TIME, Quantity.WAIT):
             return value
-        has_idle = column.kind == Quantity.TIME and _counted(column) not in (OFF_CPU_EVENT, RUN_QUEUE_EVENT)
+        has_idle = column.kind == Quantity.TIME and not is_of_waits(column)
         return (value - (self.idle_ns if has_idle else 0)) / self.seconds
 
 
 def _counted(column: Column) -> str | None:
     return column.event.canonical if column.event else None
+
+
+def is_of_waits(column: Column) -> bool:
+    """Tells whether it is an event of `trace --off-cpu`, whose time is no CPU time."""
+    return _counted(column) in (OFF_CPU_EVENT, RUN_QUEUE_EVENT)
 
 
 class Past(Protocol):

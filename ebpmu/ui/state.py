@@ -19,7 +19,7 @@ from ebpmu.results.counts import Counts, Schema
 from ebpmu.results.profile import Profile
 from ebpmu.results.row import RowData
 from ebpmu.results.row_keys import task_key_of
-from ebpmu.ui.past import EXIT_MEMORY_SECONDS, HISTORY_FRAMES, Past, Summary
+from ebpmu.ui.past import EXIT_MEMORY_SECONDS, HISTORY_FRAMES, Past, Summary, is_of_waits
 from ebpmu.ui.recent import KEPT_BYTES, RecentIntervals
 from ebpmu.ui.row_tasks import TaskTest, TaskTests, searched_fields, task_part, tasks_of
 
@@ -180,8 +180,12 @@ class View:
         self.has_stored_waits = counts.schema.has_waits
         schema = replace(counts.schema, has_waits=self.has_stored_waits and self.shows_waits)
         self._take_columns(schema)
-        same = (each for each in (*self.columns, BY_ID, BY_NAME) if each.key == self._chosen_sort.key)
-        self.sort = next(same, None) or columns.sort_column(self.columns, None)
+        # --profile records cpu-clock beside task-clock, and the two would be the same column.
+        clocks = [each for each in self.columns if each.kind == Quantity.TIME and not is_of_waits(each)]
+        self.columns = [each for each in self.columns if each not in clocks[1:]]
+        by_key = {each.key: each for each in (*self.columns, BY_ID, BY_NAME)}
+        by_key |= dict.fromkeys(("cpu", *(each.key for each in clocks)), clocks[0])
+        self.sort = by_key.get(self._chosen_sort.key) or columns.sort_column(self.columns, None)
         self.target, self.notes = replay.target(interval), tuple(replay.remarks(interval))
         if reason := why_no_rows(counts, self.by):
             self.notes = (reason, *self.notes)

@@ -15,6 +15,8 @@ from ebpmu.capture.reading import read_capture
 from ebpmu.cli.commands import top
 from ebpmu.cli.replay import _open
 from ebpmu.errors import UsageError
+from ebpmu.model.counts import CPU_NS
+from ebpmu.results.row import Layout
 from ebpmu.ui import seeking, state
 from ebpmu.ui.keys import press
 from ebpmu.ui.replay.row_samples import RowSamples
@@ -133,6 +135,18 @@ def test_hot_functions_are_of_the_row_then_and_can_be_widened_and_saved(folder, 
     assert [(row.comm, row.cpu_ns) for row in saved.counts.rows()] == [("db", 70 * MS)]
     after(view, "-", "]")
     assert "10 samples" in screen(view)
+
+
+def test_two_clocks_are_one_column(tmp_path):
+    own = part(0, [WEB], ("task-clock", "cpu-clock", "faults"))
+    *clocks, faults = own.counts.schema.layout.counted
+    layout = Layout([*(each._replace(positions=(CPU_NS,)) for each in clocks), faults])
+    with recording(tmp_path) as recorder:
+        recorder.add(
+            replace(own, counts=replace(own.counts, schema=replace(own.counts.schema, layout=layout)))
+        )
+    view = view_of(tmp_path, sort="cpu-clock")
+    assert ([each.key for each in view.columns], view.sort.key) == (["task-clock", "faults"], "task-clock")
 
 
 def test_a_history_without_samples_says_how_to_get_them(tmp_path):

@@ -124,13 +124,17 @@ class StoredPast:
 
     def opening(self) -> Summary | None:
         """Returns the first interval of the stretch that has rates, or without a start the last."""
-        if not self.stretch:
-            return self.newest()
-        if not self.stretch.start and self.stretch.end:
-            return self.at(self.stretch.end - timedelta(microseconds=1))
-        found = self.readable(lambda: next(self.entries(), None))
-        is_brief = found and found.entry and not found.entry.head.number
-        return (self.neighbour(found, 1) if found and is_brief else None) or found
+        start, end, _ = self.stretch or ClockStretch(None, None)
+        if start:
+            found = self.readable(lambda: next(self.entries(), None))
+        else:
+            found = self.at(end - timedelta(microseconds=1)) if end else self.newest()
+        if found and not self._has_rates(entry_of(found)):
+            return self.neighbour(found, 1 if start else -1) or found
+        return found
+
+    def _has_rates(self, entry: Entry) -> bool:
+        return bool((run := self.store.run(entry)) and not is_too_short(entry, run))
 
     def entries(self) -> Iterator[Entry]:
         """Yields those of the stretch. If it is shorter than an interval, it gets the one with its middle."""
@@ -150,7 +154,10 @@ class StoredPast:
         yield nearest
 
     def newest(self) -> Summary | None:
-        return self.readable(self.store.last)
+        entry: Entry | None = self.store.last()
+        while entry and not self.summary_at(entry):
+            entry = self.store.neighbour(entry, -1)
+        return self.summary_at(entry) if entry else None
 
     def neighbour(self, interval: Summary, step: int) -> Summary | None:
         return self.readable(lambda: self.store.neighbour(entry_of(interval), step))
@@ -180,7 +187,7 @@ class StoredPast:
             if gap := self.store.gap(entry, later):
                 yield interval._replace(seconds=abs(gap.seconds), exited=(), exited_names=(), columns={})
             if found := self._remembered(entry):
-                yield found if entry.head.number else found._replace(columns={})
+                yield found if self._has_rates(entry) else found._replace(columns={})
             later = entry
 
     def counts(self, interval: Summary) -> Counts:
