@@ -24,11 +24,12 @@ from ebpmu.ui.replay.stored_past import StoredPast
 from ebpmu.ui.state import Mode, View
 from tests.support import ROOT, ebpmu
 from tests.unit.histories import START, made_up_part, recording
-from tests.unit.test_history_reports import DB, IN_UTC, MS, WEB, Used, part, record
+from tests.unit.test_history_reports import DB, MS, WEB, Used, part, record
 from tests.unit.test_live_past import _in_utc  # noqa: F401
 from tests.unit.test_wait_views import screen
 
 CAPTURES = ROOT / "tests/captures"
+IN_UTC = {"env": os.environ | {"TZ": "UTC"}}
 BURST = Used(3, "burst", 900, "crunch", exited=True)
 
 
