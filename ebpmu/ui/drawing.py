@@ -11,7 +11,7 @@ from ebpmu.results.columns import Column, Quantity, row_name
 from ebpmu.results.counts import Counts
 from ebpmu.ui.grid import LONGEST_TITLE, Line, fitting_headings, grid_lines, headings
 from ebpmu.ui.help import help_lines
-from ebpmu.ui.past import EXIT_MEMORY_SECONDS
+from ebpmu.ui.past import EXIT_MEMORY_SECONDS, is_of_waits
 from ebpmu.ui.state import Mode, View
 from ebpmu.ui.units import rate_text
 
@@ -184,7 +184,7 @@ def _total(view: View, counts: Counts, column: Column, name_width: int, width: i
         mark = "" if column.is_exact(total) else formatting.inexact_mark(column.kind)
         value = mark + rate_text(history[-1], column.kind) + ("/s" if column.kind == Quantity.COUNT else "% ")
     remark = ""
-    if column.kind == Quantity.TIME:
+    if column.kind == Quantity.TIME and not is_of_waits(column):
         cpus = view.replay.cpu_count if view.replay else len(counts.cpus)
         remark = f"of {100 * cpus}%" if cpus else ""
     elif column.event and column.event.available and not column.is_exact(total):

@@ -21,6 +21,7 @@ from ebpmu.results.columns import (
     row_name,
 )
 from ebpmu.results.row import RowData
+from ebpmu.ui.past import is_of_waits
 from ebpmu.ui.state import View
 from ebpmu.ui.units import cell_text
 
@@ -58,7 +59,7 @@ def headings(columns: list[Column], short: bool = False) -> dict[Column, str]:
 
 def _heading(column: Column, short: bool) -> str:
     if column.kind == Quantity.TIME:
-        return "CPU%"
+        return f"{column.title}%" if is_of_waits(column) else "CPU%"
     name, colon, modifiers = column.title.partition(":")
     title = (_SHORT_TITLES.get(name, name) if short else name) + colon + modifiers
     if len(title) > LONGEST_TITLE:

@@ -16,14 +16,17 @@ from ebpmu.cli.commands import top
 from ebpmu.cli.replay import _open
 from ebpmu.errors import UsageError
 from ebpmu.model.counts import CPU_NS
+from ebpmu.results.columns import columns_of
 from ebpmu.results.row import Layout
 from ebpmu.ui import seeking, state
+from ebpmu.ui.grid import headings
 from ebpmu.ui.keys import press
 from ebpmu.ui.replay.row_samples import RowSamples
 from ebpmu.ui.replay.stored_past import StoredPast
 from ebpmu.ui.state import Mode, View
 from tests.support import ROOT, ebpmu
 from tests.unit.histories import START, made_up_part, recording
+from tests.unit.intervals import interval_of
 from tests.unit.test_history_reports import DB, MS, WEB, Used, part, record
 from tests.unit.test_live_past import _in_utc  # noqa: F401
 from tests.unit.test_wait_views import screen
@@ -150,6 +153,11 @@ def test_two_clocks_are_one_column(tmp_path):
     assert ([each.key for each in view.columns], view.sort.key) == (["task-clock", "faults"], "task-clock")
 
 
+def test_the_times_of_an_off_cpu_trace_are_not_called_cpu():
+    schema = interval_of(["off-cpu", "run-queue"]).schema
+    assert list(headings(columns_of(schema)).values()) == [" CPU%", "off-cpu%", "run-queue%"]
+
+
 def test_a_history_without_samples_says_how_to_get_them(tmp_path):
     record(tmp_path, 0, 10, sampled=False)
     after(view := view_of(tmp_path), "t")
@@ -242,6 +250,7 @@ def test_json_has_every_interval_in_any_grouping(folder):
         ("--sort nothing --json", "cannot sort by 'nothing'"),
         ("--by thread,cpu", "recorded with --by process,cpu"),
         ("--time 2020-01-01", "the history has 2026-03-01 14:00:00..14:05:00"),
+        ("--by cpu --comm nobody", "recorded with --by process,cpu"),
         ("--time soon", "is no stretch of time"),
     ],
 )

@@ -37,12 +37,15 @@ def only_tasks(counts: Counts, fits: TaskTest) -> Counts:
         )
         for place, own in grouped(threads, lambda each: each.place).items()
     }
+    # Where none of them ran, the places must still tell how finely tasks are kept.
+    level = (counts.schema.by.task_key and counts.schema.by.scope) or "socket"
+    unused = {place.widened_to(level): CpuTotals(empty, empty, empty) for place in counts.cpus}
     return replace(
         counts,
         schema=replace(counts.schema, whole_machine=False),
         threads=threads,
         sleepers=sleepers,
-        cpus=cpus,
+        cpus=unused | cpus,
         delays={pair: ns for pair, ns in counts.delays.items() if pair[0].key in keys},
     )
 
