@@ -6,7 +6,7 @@ which then has all that the last minutes' samples need, and can finish them in a
 
 from contextlib import ExitStack
 from dataclasses import replace
-from time import sleep
+from time import monotonic, sleep
 from typing import NamedTuple
 
 from ebpmu.counting.collector import Collector
@@ -74,14 +74,17 @@ class ContinuousTracer:
             )
             self._source = CpuSamples(request, events, context)
         self.sampling, self._is_enabled = self._source.sampling, False
+        self._read_at = 0.0
         self.warnings = tuple(context.warnings)
         self.descriptors = [context.sideband.descriptor, *context.ring_readers]
 
     def on_wake(self, is_readable: bool) -> bool:
         if is_readable:
+            if (pause := self._read_at + _PAUSE_SECONDS - monotonic()) > 0:
+                sleep(pause)
             with as_our_errors():
                 self._context.read_rings()
-            sleep(_PAUSE_SECONDS)
+            self._read_at = monotonic()
         return True
 
     def drain(self) -> Samples:

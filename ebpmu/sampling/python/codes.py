@@ -10,7 +10,7 @@ from ebpmu.model.frames import PYTHON_MODULE, Frame, Module
 from ebpmu.sampling.python.line_table import line_at
 from ebpmu.sampling.python.ring_buffer import RingBuffer
 
-_RING_BYTES = 2 << 20
+RING_BYTES = 2 << 20
 _GENERATION_BYTES = 8 << 20
 _BYTES_AROUND_A_RECORD = 128
 _MAX_FRAMES = 1 << 16
@@ -63,8 +63,8 @@ def text_of(characters: bytes, kind: int) -> str:
 
 
 class Codes:
-    def __init__(self, resources: ExitStack) -> None:
-        self._ring = RingBuffer(resources, "python_codes", _RING_BYTES)
+    def __init__(self, resources: ExitStack, ring_bytes: int = RING_BYTES) -> None:
+        self._ring = RingBuffer(resources, "python_codes", ring_bytes)
         sent = array_map(resources, "python_sent", 16, abi.PYTHON_SENT_PAIRS)
         self.maps = {"python_codes": self._ring.map, "python_sent": sent}
         self._sent = sent.memory(resources)

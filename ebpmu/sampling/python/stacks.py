@@ -10,7 +10,7 @@ from ebpmu.host import uapi
 from ebpmu.host.processes import status_field
 from ebpmu.model.cuts import Cut
 from ebpmu.model.frames import Frame
-from ebpmu.sampling.python.codes import Codes
+from ebpmu.sampling.python.codes import RING_BYTES, Codes
 from ebpmu.sampling.python.from_memory import Interpreter
 from ebpmu.sampling.python.joining import PythonFrames, Stack, eval_positions, joined
 from ebpmu.sampling.python.processes import MAX_PROCESSES, PythonProcesses
@@ -18,6 +18,7 @@ from ebpmu.sampling.source import TraceContext
 from ebpmu.symbols.process.memory import read_memory
 
 _MAX_NOTES = 5
+_LAZY_RING_BYTES = 512 << 10
 _BROKEN = (
     "{share:.1%} of the {stacks} in {path} are cut, since the interpreter's frames were corrupt or not in "
     "memory; if it happens again, look for an extension that overwrites memory, or for swapping"
@@ -34,7 +35,10 @@ _TOO_MANY = f"only {MAX_PROCESSES:,} processes at a time get Python functions; t
 
 class PythonStacks:
     def __init__(self, context: TraceContext) -> None:
-        self._codes, self._processes = Codes(context.resources), PythonProcesses(context)
+        self._codes = Codes(context.resources, _LAZY_RING_BYTES if context.naming.is_lazy else RING_BYTES)
+        self._processes = PythonProcesses(context)
+        if context.naming.is_lazy:  # seconds pass between its drains
+            context.on_stack_copy.append(lambda _: self._codes.take())
         shape = uapi.BPF_MAP_TYPE_PERCPU_ARRAY, INDEX_BYTES, abi.python_walk.SIZE, 1
         walks = {"python_walks": Map(context.resources, "python_walks", shape)}
         self.maps: Mapping[str, Map] = self._codes.maps | self._processes.maps | walks

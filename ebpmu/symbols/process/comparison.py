@@ -24,6 +24,7 @@ _LATELY_NS = 1_000_000_000
 
 class ProcComparison(Generic[T]):
     def __init__(self, mapper: Mapper[T], is_sparing: bool = False) -> None:
+        self._is_sparing = is_sparing
         self._rest_factor = _SPARING_REST_FACTOR if is_sparing else _REST_FACTOR
         self._least_rest_ns = _SPARING_LEAST_REST_NS if is_sparing else _LEAST_REST_NS
         self._mapper = mapper
@@ -32,6 +33,8 @@ class ProcComparison(Generic[T]):
     def begin(self, space: AddressSpace[T]) -> None:
         """Gives a new address space its turn. No other is ever compared."""
         space.compared_ns, space.compare_after_ns = space.begin_ns, self._rested_ns - _ADVANCE_NS
+        if self._is_sparing:
+            space.compare_after_ns = max(space.compare_after_ns, time.monotonic_ns() + self._least_rest_ns)
         if space.begin_ns < self._lost_until_ns:
             space.lost_ns = space.begin_ns
 
