@@ -12,7 +12,7 @@ from ebpmu.host.malloc import release_free_memory
 if TYPE_CHECKING:
     from ebpmu.agent.recorder.recorder import Recorder
 
-_TIDYING_SECONDS = 15
+_TIDYING_SECONDS, _TIDYING_INTERVALS = 10, 12
 
 
 def drain_until_stopped(
@@ -22,7 +22,7 @@ def drain_until_stopped(
         store.history = lambda: recorder.progress._asdict()
     gc.freeze()  # no collection has to go through the imported modules again
     tidied = time.monotonic()
-    for _ in loop:
+    for number, _ in enumerate(loop):
         began = time.thread_time()
         part = measurement.take()
         if store:
@@ -30,6 +30,6 @@ def drain_until_stopped(
         if recorder:
             recorder.add(part)
         del part  # it would stay until the next one is there too
-        if time.monotonic() > tidied + _TIDYING_SECONDS:
+        if number % _TIDYING_INTERVALS == 0 and time.monotonic() > tidied + _TIDYING_SECONDS:
             tidied = time.monotonic()
             release_free_memory()
