@@ -113,6 +113,7 @@ def test_deleted_programs_are_let_go_and_a_killed_child_costs_no_callers(burst, 
             wait_until(lambda copy=copy: f"{copy} (deleted)" not in open_files(agent))
 
 
+@pytest.mark.needs("go")
 def test_go_pprof_gets_each_containers_stacks_and_the_metrics_keep_their_events(burst, node):
     pod, container = node.cgroup(node.pod_path("shop/web")), node.container("shop/web", "app")
     # No tick comes in time to serve the request.
@@ -127,6 +128,7 @@ def test_go_pprof_gets_each_containers_stacks_and_the_metrics_keep_their_events(
     assert all(each.labels == labels and "caller" in each.stack for each in profile.samples)
 
 
+@pytest.mark.needs("go")
 def test_a_request_has_exactly_the_samples_of_its_time(new_cgroup, split, tmp_path):
     """A request is seen to have begun by the answer to a shorter one that was sent after it."""
     cgroup, folder = new_cgroup("faults"), tmp_path / "history"

@@ -30,7 +30,8 @@ def read(scrape, tmp_path):
     return read_pprof(tmp_path / "p.pb.gz")
 
 
-def test_a_processs_threads_and_drains_add_up_and_names_stay_text(tmp_path):
+@pytest.mark.needs("go")
+def test_the_threads_and_drains_of_a_process_add_up_and_names_stay_text(tmp_path):
     scrape, labels = Scrape(CLOCK), Labels("shop", "web-0", "app", "a\x1bb", 7)
     frames = [frame("hot", 16), frame("main", 32)]
     bins = [Bin("cpu-clock", thread, (0, 1), None, 2, 200) for thread in (1, 2)]
@@ -44,6 +45,7 @@ def test_a_processs_threads_and_drains_add_up_and_names_stay_text(tmp_path):
     assert (profile.period_type, profile.period, profile.duration) == ("cpu nanoseconds", 100, "14s")
 
 
+@pytest.mark.needs("go")
 def test_an_idle_node_gives_a_valid_profile(tmp_path):
     assert read(Scrape(CLOCK), tmp_path).period == 10**9 // 19
     profile = read(Scrape(MISSES), tmp_path)
@@ -51,6 +53,7 @@ def test_an_idle_node_gives_a_valid_profile(tmp_path):
 
 
 @pytest.mark.parametrize(("most_samples", "most_bytes"), [(60, 1 << 20), (1000, 6000)])
+@pytest.mark.needs("go")
 def test_past_the_limits_each_container_keeps_its_total(most_samples, most_bytes, monkeypatch, tmp_path):
     for name, value in (("MOST_SAMPLES", most_samples), ("_MOST_HELD", 2 * most_samples)):
         monkeypatch.setattr(pprof_scrape, name, value)
