@@ -151,8 +151,9 @@ def test_a_request_has_exactly_the_samples_of_its_time(new_cgroup, split, tmp_pa
     assert "before" not in {comm for comm, _ in weights}
 
 
-def test_requests_are_bounded_starve_nothing_and_end_with_their_client(puppet):
-    with running_exporter("--profile", "-p", puppet.pid) as exporter, ExitStack() as clients:
+@pytest.mark.concurrent
+def test_requests_are_bounded_starve_nothing_and_end_with_their_client():
+    with running_exporter("--profile", "-p", os.getpid()) as exporter, ExitStack() as clients:
         assert exporter.get(f"{PATH}?seconds=301") == (400, b"seconds must be a whole number from 1 to 300\n")
         assert exporter.get("/debug/pprof/allocs")[0] == 404
         connections = [clients.enter_context(closing(exporter.connect())) for _ in range(MOST_REQUESTS + 1)]
@@ -167,12 +168,14 @@ def test_requests_are_bounded_starve_nothing_and_end_with_their_client(puppet):
 
 
 @pytest.mark.parametrize("flags", [(), ("--profile", "--no-pprof")])
-def test_stacks_are_served_only_if_asked_for(flags, puppet, tmp_path):
-    with running_exporter("--record", tmp_path, "-p", puppet.pid, *flags) as exporter:
+@pytest.mark.concurrent
+def test_stacks_are_served_only_if_asked_for(flags, tmp_path):
+    with running_exporter("--record", tmp_path, "-p", os.getpid(), *flags) as exporter:
         assert exporter.get(f"{PATH}?seconds=1") == (404, b"ebpmu serves /metrics and /healthz\n")
         assert PATH not in exporter.messages
 
 
+@pytest.mark.concurrent
 def test_without_ptrace_it_says_what_is_missing():
     prefix = as_nobody("bpf", "perfmon")
     result = ebpmu("export", "--profile", "--listen", "127.0.0.1:0", "--", "true", prefix=prefix)
@@ -187,6 +190,7 @@ def test_without_ptrace_it_says_what_is_missing():
         ("-e faults/name=x/ --profile=cs/name=x/", "two different events 'x'"),
     ],
 )
+@pytest.mark.concurrent
 def test_bad_options(flags, message):
     assert (
         message in ebpmu("export", "--listen", "127.0.0.1:0", *flags.split(), "--", "true", status=2).stderr
