@@ -48,7 +48,8 @@ def test_a_burst_is_there_after_its_program_has_gone(node, program, writes, tmux
     tmux.sees("REPLAY")
     tmux.press("P", rf"^ *{own[0]['pid']} .* burster(.*\n)*Peak of these rows'")
     tmux.press("t", r"^burster \(\d+\): \d+ samples? in")
-    tmux.press("+", r"←.* (run|main|spin)")
+    # Its spinning is mostly in the kernel, where chance decides which functions have the samples.
+    tmux.press("+", r"^cpu-clock by function: [1-9](.*\n)*.*% ← ")
     tmux.press("q", "status=0")
 
 
