@@ -7,7 +7,9 @@ from ebpmu.analysis.filters.time_range import End, Offset, TimeRange
 from ebpmu.errors import UsageError
 
 _HALF_A_DAY = timedelta(hours=12)
+# These keep all arithmetic within the years that a datetime has.
 _FARTHEST = timedelta(days=100 * 365)
+_EARLIEST, _LATEST = datetime(2, 1, 1, tzinfo=UTC), datetime(9898, 1, 1, tzinfo=UTC)
 
 
 class ClockStretch(NamedTuple):
@@ -26,7 +28,7 @@ def on_the_clock(wanted: TimeRange, first: datetime, last: datetime) -> ClockStr
             length = timedelta(seconds=min(end.seconds, _FARTHEST.total_seconds()))
             return last - length if end.sign == "-" else ((end.sign and after) or first) + length
         if isinstance(end, datetime):
-            return max(last - _FARTHEST, min(end, last + _FARTHEST)).astimezone(UTC)
+            return max(_EARLIEST, min(end, _LATEST)).astimezone(UTC)
         if after:
             return _following(end, after, last)
         latest = max(each for each in _times(end, last) if each < last)

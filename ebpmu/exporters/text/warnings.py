@@ -23,7 +23,8 @@ _WORTH_A_REMEDY = 0.01
 _FIGURE = re.compile(r"(?<!process )(?<![^ ])<?[0-9][0-9,.]*%? ")
 
 _INCOMPLETE = "the capture is incomplete: the run ended before it was all saved"
-_FOR_FILES = "install debug symbols or add --debuginfod if the file is stripped, or build without stripping"
+_OF_TRACE_ONLY = " or add --debuginfod"
+_FOR_FILES = f"install debug symbols{_OF_TRACE_ONLY} if the file is stripped, or build without stripping"
 _FOR_KERNEL = "the kernel's names need root and kernel.kptr_restrict below 2"
 _FOR_KERNEL_GAPS = "BPF programs and other code that the kernel generates have none"
 _FOR_JITS = (
@@ -161,6 +162,7 @@ def _naming_notes(profile: Profile, bins: list[Bin], prefix: str) -> Iterator[No
             del remedies[_FOR_JITS]
         advice = (remedy for remedy, samples in remedies.most_common() if remedy and samples >= least)
         text = "; ".join([f"{fact} ({where})" if where else fact, *advice])
+        text = text.replace(_OF_TRACE_ONLY, "") if profile.history else text
         yield Note(text, unnamed.total() >= NOTABLE_SHARE * total)
 
 
