@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from ebpmu.capture.intervals.columns import pack_table, unpack_tables
-from ebpmu.capture.intervals.delays import LEAST_NAMED_NS, OTHERS
+from ebpmu.capture.intervals.delays import OTHERS
 from ebpmu.capture.reading import read_capture, read_heads
 from ebpmu.errors import UsageError
 from ebpmu.model.counts import Container, Task, sum_usage
@@ -70,7 +70,7 @@ def test_large_delays_keep_their_holders_and_small_ones_their_sum(recorded):
     totals = Counter()
     for (waiter, _), ns in before.items():
         totals[waiter] += ns
-    large = {pair: ns for pair, ns in before.items() if ns >= max(LEAST_NAMED_NS, totals[pair[0]] // 20)}
+    large = {pair: ns for pair, ns in before.items() if ns >= max(5e6, totals[pair[0]] // 20)}
     named = {(one.key, other.key): ns for (one, other), ns in after.items() if other.thread}
     assert named == {(one.key, other.key): ns for (one, other), ns in large.items()}
     assert sum(after.values()) == sum(before.values())

@@ -1,16 +1,19 @@
 """Bounds the delays of an interval: the large ones keep their holder, and the others keep their cause."""
 
 from collections import Counter, defaultdict
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from ebpmu.model.counts import Container, Delays, Process, Task
 
-LEAST_NAMED_NS, MOST_NAMED = 1_000_000, 20
+LEAST_NAMED_NS_A_SECOND, MOST_NAMED = 1_000_000, 20
 SAME_PROCESS, SAME_CGROUP, SAME_CONTAINER, OTHER_CONTAINER, HOST, KINDS = range(6)
 OTHERS = "[others]"
 _OTHER_PROCESSES = Process(None, OTHERS, None, exited=False)
 
 _Delay = tuple[Task, Task, int]
+_ns_of = itemgetter(2)
 
 
 class SplitDelays(NamedTuple):
@@ -29,16 +32,12 @@ def _kind(waiter: Task, holder: Task) -> int:
     return SAME_CONTAINER if is_own else OTHER_CONTAINER
 
 
-def _least_named_ns(delays: list[_Delay]) -> int:
-    return max(LEAST_NAMED_NS, sum([ns for _, _, ns in delays]) // MOST_NAMED)
-
-
 def _many(holder: Task, comm: str) -> Task:
     return Task(0, 0, None, None, comm, holder.cgroup, holder.place, holder.container, _OTHER_PROCESSES)
 
 
-def split_delays(delays: Delays) -> SplitDelays:
-    """A holder is kept if it has a millisecond, and a twentieth of the waiting thread's delays.
+def split_delays(delays: Delays, seconds: float) -> SplitDelays:
+    """A holder is kept if it has a thousandth of the interval, and a twentieth of the waiter's delays.
 
     The rest is summed by the holder's name and cgroup, and then by its cgroup alone. Such a sum is kept if it
     has as much of the delays of the waiter's cgroup, since a crowd of small tasks is the usual neighbour.
@@ -47,17 +46,24 @@ def split_delays(delays: Delays) -> SplitDelays:
     for (waiter, holder), ns in delays.items():
         by_waiter[waiter].append((waiter, holder, ns))
     split, cgroup_ns = SplitDelays([], {}), Counter[str | None]()
+    floor_ns = round(seconds * LEAST_NAMED_NS_A_SECOND)
     for waiter, own in by_waiter.items():
-        least_ns, rest = _least_named_ns(own), by_cgroup[waiter.cgroup]
-        for delay in own:
-            (split.named if delay[2] >= least_ns else rest).append(delay)
-        cgroup_ns[waiter.cgroup] += sum([ns for _, _, ns in own])
+        total_ns = sum(map(_ns_of, own))
+        least_ns = max(floor_ns, total_ns // MOST_NAMED)
+        split.named.extend([delay for delay in own if delay[2] >= least_ns])
+        by_cgroup[waiter.cgroup] += [delay for delay in own if delay[2] < least_ns]
+        cgroup_ns[waiter.cgroup] += total_ns
     for cgroup, rest in by_cgroup.items():
-        least_ns = max(LEAST_NAMED_NS, cgroup_ns[cgroup] // MOST_NAMED)
-        for keeps_comm in (True, False) if cgroup_ns[cgroup] >= least_ns else ():
+        least_ns = max(floor_ns, cgroup_ns[cgroup] // MOST_NAMED)
+        by_holding_cgroup = dict.fromkeys([holder.cgroup for _, holder, _ in rest], 0)
+        for _, holder, ns in rest:
+            by_holding_cgroup[holder.cgroup] += ns
+        for keeps_comm in (True, False) if max(by_holding_cgroup.values(), default=0) >= least_ns else ():
             rest = _name_crowds(rest, least_ns, keeps_comm, split.named)
-        for waiter, holder, ns in rest:
-            split.small.setdefault(waiter.key, [0] * KINDS)[_kind(waiter, holder)] += ns
+        for waiter, same in groupby(rest, itemgetter(0)):
+            by_kind = split.small.setdefault(waiter.key, [0] * KINDS)
+            for _, holder, ns in same:
+                by_kind[_kind(waiter, holder)] += ns
     return split
 
 
@@ -69,7 +75,7 @@ def _name_crowds(delays: list[_Delay], least_ns: int, keeps_comm: bool, named: l
         crowd = holder.cgroup, holder.comm if keeps_comm else OTHERS
         (rest if waiter.process == holder.process else crowds[crowd]).append(delay)
     for (_, comm), own in crowds.items():
-        if sum([ns for _, _, ns in own]) < least_ns:
+        if sum(map(_ns_of, own)) < least_ns:
             rest += own
             continue
         sums = Counter[Task]()

@@ -71,7 +71,7 @@ class IntervalPacker:
         self._sleepers: dict[int, tuple[ThreadUsage, int]] = {}
 
     def pack(self, number: int, counts: Counts) -> Record:
-        width, named, small = len(counts.schema.empty), *split_delays(counts.delays)
+        width, named, small = len(counts.schema.empty), *split_delays(counts.delays, counts.seconds)
         numbers = self.tasks.of(counts.threads, counts.processes)
         rows = sorted(zip(numbers, counts.threads, strict=True), key=itemgetter(0))
         latest = latest_by_thread(counts.threads)
