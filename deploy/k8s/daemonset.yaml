@@ -11,6 +11,8 @@ spec:
   updateStrategy:
     rollingUpdate:
       maxUnavailable: 10%
+      # A node's old pod must end before its new one starts, since a history takes only one writer.
+      maxSurge: 0
   template:
     metadata:
       labels:

@@ -11,9 +11,12 @@ images:
     newName: ebpmu
     newTag: 0.1.0
 
-# These combine freely. docs/kubernetes.md tells what each one grants.
+# docs/kubernetes.md tells what each one grants. Take pprof or profile, not both; profile needs recorder.
 components:
+  # - components/pprof
+  # - components/profile
   # - components/prometheus-operator
+  # - components/recorder
   # - components/seccomp-unconfined
   # - components/selinux
   # - components/sys-admin

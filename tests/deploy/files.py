@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 
 import yaml
@@ -10,7 +11,10 @@ from tests.support import ROOT
 
 DEPLOY = ROOT / "deploy"
 OPERATOR = DEPLOY / "k8s/components/prometheus-operator"
+COMPONENTS = sorted(folder.name for folder in (DEPLOY / "k8s/components").iterdir())
+CHART = DEPLOY / "helm/ebpmu"
 UNIT = DEPLOY / "systemd/ebpmu.service"
+PROFILE_DROP_IN = DEPLOY / "systemd/profile.conf"
 
 
 def load(path):
@@ -19,6 +23,17 @@ def load(path):
 
 def pod_spec():
     return load("k8s/daemonset.yaml")["spec"]["template"]["spec"]
+
+
+def with_components(folder, components):
+    """A copy of deploy/k8s, with the lines of these components uncommented."""
+    copy = shutil.copytree(DEPLOY / "k8s", folder / "k8s")
+    text = (copy / "kustomization.yaml").read_text()
+    for name in components:
+        assert f"# - components/{name}\n" in text
+        text = text.replace(f"# - components/{name}\n", f"- components/{name}\n")
+    (copy / "kustomization.yaml").write_text(text)
+    return copy
 
 
 def scrape_job():

@@ -17,14 +17,21 @@ def security_context(*components):
     """The container's, once the JSON patches of these components are applied."""
     context = pod_spec()["containers"][0]["securityContext"]
     for component in components:
-        for patch in load(f"k8s/components/{component}/kustomization.yaml")["patches"]:
-            for step in yaml.safe_load(patch.get("patch", "[]")):
-                field = step["path"].removeprefix(SECURITY_CONTEXT)
-                if field == "capabilities/add/-":
-                    context["capabilities"]["add"].append(step["value"])
-                else:
-                    context[field] = step["value"]
+        for step in _patch_steps(f"k8s/components/{component}"):
+            field = step["path"].removeprefix(SECURITY_CONTEXT)
+            if field == "capabilities/add/-":
+                context["capabilities"]["add"].append(step["value"])
+            elif field != step["path"]:
+                context[field] = step["value"]
     return context
+
+
+def _patch_steps(folder):
+    component = load(f"{folder}/kustomization.yaml")
+    for included in component.get("components", ()):
+        yield from _patch_steps(f"{folder}/{included}")
+    for patch in component["patches"]:
+        yield from yaml.safe_load(patch.get("patch", "[]"))
 
 
 def with_capabilities_of(context):

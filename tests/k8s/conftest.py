@@ -26,6 +26,8 @@ def install(cluster, tmp_path_factory):
     """Replaces whatever an earlier test installed."""
 
     def apply(*components, patch=()):
-        return OurPod(cluster, kustomization(tmp_path_factory.mktemp("manifests"), components, patch))
+        manifests = kustomization(tmp_path_factory.mktemp("manifests"), components, patch)
+        cluster.kubectl("apply", "--kustomize", manifests)
+        return OurPod(cluster)
 
     return apply

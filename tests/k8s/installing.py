@@ -1,10 +1,9 @@
 """Applies deploy/k8s as the manual says to, plus the little that this cluster needs."""
 
 import json
-import shutil
 from contextlib import contextmanager
 
-from tests.deploy.files import DEPLOY, extract_rules, scrape_job
+from tests.deploy.files import extract_rules, scrape_job, with_components
 from tests.prometheus import running_prometheus
 
 ARGUMENTS = "/spec/template/spec/containers/0/args/-"
@@ -16,12 +15,8 @@ TEST_PATCH = [
 
 
 def kustomization(folder, components, patch=()):
-    """A copy of deploy/k8s, with the lines of these components uncommented."""
-    copy = shutil.copytree(DEPLOY / "k8s", folder / "k8s")
+    copy = with_components(folder, components)
     text = (copy / "kustomization.yaml").read_text()
-    for name in components:
-        assert f"# - components/{name}\n" in text
-        text = text.replace(f"# - components/{name}\n", f"- components/{name}\n")
     patches = [{"target": {"kind": "DaemonSet"}, "patch": json.dumps([*TEST_PATCH, *patch])}]
     (copy / "kustomization.yaml").write_text(f"{text}patches: {json.dumps(patches)}\n")
     return copy
@@ -39,11 +34,10 @@ def watching_prometheus(cluster, folder):
 
 
 class OurPod:
-    """Applies the manifests, and returns once the pod that they describe is ready."""
+    """Returns once the pod that was last asked for is ready."""
 
-    def __init__(self, cluster, manifests):
+    def __init__(self, cluster):
         self._cluster = cluster
-        cluster.kubectl("apply", "--kustomize", manifests)
         cluster.wait_until(self._is_rolled_out)
         (self.description,) = cluster.get("--namespace=ebpmu", "pods")["items"]
         self.name = self.description["metadata"]["name"]

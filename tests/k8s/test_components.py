@@ -5,11 +5,13 @@ import itertools
 import pytest
 import yaml
 
-from tests.deploy.files import DEPLOY
+from tests.deploy.files import COMPONENTS, DEPLOY
 from tests.k8s.installing import kustomization
 
-COMPONENTS = sorted(folder.name for folder in (DEPLOY / "k8s/components").iterdir())
-GRANTS = {"sys-admin": {"SYS_ADMIN"}, "tracing": {"SYS_PTRACE", "DAC_READ_SEARCH", "SYSLOG"}}
+READERS = {"pprof", "profile", "tracing"}
+GRANTS = {"sys-admin": {"SYS_ADMIN"}} | {
+    name: {"SYS_PTRACE", "DAC_READ_SEARCH", "SYSLOG"} for name in READERS
+}
 CHOICES = [
     choice for size in (0, 1, 2, len(COMPONENTS)) for choice in itertools.combinations(COMPONENTS, size)
 ]
@@ -27,8 +29,8 @@ def test_each_component_adds_its_own_part(cluster, tmp_path, choice):
     security = pod["containers"][0]["securityContext"]
     added = security["capabilities"]["add"]
     assert set(added) == {"BPF", "PERFMON"}.union(*(GRANTS.get(name, ()) for name in choice))
-    assert pod.get("hostPID", False) == ("tracing" in choice)
-    assert security.get("appArmorProfile") == ({"type": "Unconfined"} if "tracing" in choice else None)
+    assert pod.get("hostPID", False) == bool(READERS & {*choice})
+    assert security.get("appArmorProfile") == ({"type": "Unconfined"} if READERS & {*choice} else None)
     assert security.get("seLinuxOptions") == ({"type": "spc_t"} if "selinux" in choice else None)
     assert (security["seccompProfile"]["type"] == "Unconfined") == ("seccomp-unconfined" in choice)
     monitoring = {"PodMonitor", "PrometheusRule"} if "prometheus-operator" in choice else set()

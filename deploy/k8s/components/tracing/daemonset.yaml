@@ -5,14 +5,9 @@ metadata:
 spec:
   template:
     spec:
-      hostPID: true
       containers:
         - name: ebpmu
           workingDir: /captures
-          resources:
-            # A trace shares this limit with the exporter, and holds symbol tables.
-            limits:
-              memory: 1Gi
           volumeMounts:
             - name: captures
               mountPath: /captures
