@@ -71,7 +71,8 @@ def prometheus(program, tmp_path_factory):
             node.container(pod, name).add(workload.pid)
             workload.start(f"cpu {CPUS[-1]} times 1000000 {steps} end")
         _, *deployed = pod_spec()["containers"][0]["args"]
-        jobs = [plain_job(export("--waits", f"--event={STAND_INS}")), operators_job(export(*deployed))]
+        recording = export(f"--record={folder}/history", f"--event={STAND_INS}")
+        jobs = [plain_job(recording), operators_job(export(*deployed))]
         configuration = {"scrape_configs": jobs, "rule_files": [extract_rules(folder)]}
         running = stack.enter_context(running_prometheus(configuration=configuration))
         running.wait_for('count(pod:ebpmu_cpu_seconds:rate2m{pod="web-0"} > 0) == 2')

@@ -93,9 +93,10 @@ tests:
               summary: An event's counts are mostly estimated.
               description: LLC_MISSES has a counter for 25% of the time on a. Count fewer events, or stop another user of the PMU.
 
-  - name: steady losses, beside a single one
+  - name: steady losses, beside a single one and one that only coarsens the blame
     interval: 30s
     input_series:
+      - {values: 0+5x40, series: 'ebpmu_lost_total{node="a", cause="delays_map_full"}'}
       - {values: 0+5x40, series: 'ebpmu_lost_total{node="a", cause="map_full"}'}
       - {values: 0 1+0x40, series: 'ebpmu_lost_total{node="a", cause="cpu_hotplug"}'}
     alert_rule_test:

@@ -155,8 +155,9 @@ spec:
             description: The exporter on {{ $labels.node }} is at its limit. Raise --max-series.
         - alert: EbpmuLosingData
           # Many VMs hide a few switches and wake-ups all the time, so these count only from a tenth of a CPU.
+          # With delays_map_full every count and wait still reaches its pod, and only the blame is coarser.
           expr: >-
-            increase(ebpmu_lost_total{cause!~"missed_switches|missed_wakeups"}[5m]) > 0
+            increase(ebpmu_lost_total{cause!~"missed_switches|missed_wakeups|delays_map_full"}[5m]) > 0
             or (increase(ebpmu_lost_total{cause=~"missed_switches|missed_wakeups"}[5m]) > 0
             and ignoring (cause) rate(ebpmu_missed_switch_seconds_total[5m]) > 0.1)
           for: 15m
@@ -166,6 +167,25 @@ spec:
             summary: Counts keep missing their pod.
             description: >-
               {{ $labels.node }} keeps reporting the loss {{ $labels.cause }}, which docs/limits.md explains.
+        # These two need --record. One interval may always be on its way to the disk.
+        - alert: EbpmuHistoryNotSaved
+          expr: ebpmu_history_waiting_intervals > 1 or increase(ebpmu_history_saved_intervals_total[2m]) == 0
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: A node's history does not reach its disk.
+            description: >-
+              The disk of the history on {{ $labels.node }} is full, slow or failing, so intervals wait in memory.
+              The exporter's log gives the reason.
+        - alert: EbpmuHistoryDropping
+          expr: increase(ebpmu_history_dropped_intervals_total[15m]) > 0
+          labels:
+            severity: warning
+          annotations:
+            summary: A node's history has a new gap.
+            description: >-
+              {{ $labels.node }} has dropped intervals in the last 15 minutes. The exporter's log gives the reason.
         - alert: EbpmuDown
           expr: up{job="ebpmu"} == 0
           for: 10m
