@@ -15,7 +15,8 @@ def test_the_image_has_the_packages_version():
     (image,) = load("k8s/kustomization.yaml")["images"]
 
     assert image["name"] == pod_spec()["containers"][0]["image"]
-    assert image["newTag"] == version("ebpmu")
+    chart = load("helm/ebpmu/Chart.yaml")
+    assert image["newTag"] == chart["appVersion"] == chart["version"] == version("ebpmu")
 
 
 def test_the_pod_asks_for_no_more_than_counting_needs():

@@ -2,9 +2,10 @@
 
 import os
 
+from tests.conda_forge import programs_of
+from tests.deploy.rendering import TOOLS
 from tests.vm.apt import host_architecture, host_release, open_archive
 from tests.vm.cache import cached
-from tests.vm.tools import run_tool
 
 # Debian 12 builds its Prometheus without the discovery of pods.
 CONDA_FORGE = ("etcd", "kubernetes-client=1.34", "kubernetes-server=1.34", "prometheus")
@@ -13,15 +14,10 @@ DEBIAN = ("containerd", "runc")
 
 def search_path():
     """A PATH that finds them. The first call downloads."""
-    kubernetes = cached("kubernetes", CONDA_FORGE, _from_conda_forge)
+    kubernetes, helm = programs_of("kubernetes", CONDA_FORGE), programs_of("helm", TOOLS)
     runtime = cached("containerd", (host_release(), DEBIAN), _from_debian)
-    folders = (kubernetes / "env/bin", runtime / "usr/bin", runtime / "usr/sbin", os.environ["PATH"])
+    folders = (kubernetes, helm, runtime / "usr/bin", runtime / "usr/sbin", os.environ["PATH"])
     return os.pathsep.join(map(str, folders))
-
-
-def _from_conda_forge(folder):
-    create = ("micromamba", "create", "--yes", "--prefix", folder / "env")
-    run_tool(*create, "--override-channels", "--channel", "conda-forge", *CONDA_FORGE)
 
 
 def _from_debian(folder):

@@ -1,0 +1,1 @@
+../../k8s/components/prometheus-operator/rules.yaml
