@@ -7,6 +7,7 @@ from ebpmu.analysis.comparison import Comparison, EventChange, FunctionChange, T
 from ebpmu.exporters.json import Document, timestamp
 from ebpmu.exporters.section_report import section_reports
 from ebpmu.exporters.text import layout
+from ebpmu.exporters.text.clocks import recorded_clocks
 from ebpmu.exporters.text.formatting import NOT_AVAILABLE, counted, full_number, percent, printable
 from ebpmu.exporters.text.warnings import caveats, kind_of
 from ebpmu.results.columns import Quantity
@@ -80,7 +81,9 @@ def _totals(comparison: Comparison) -> Iterator[str]:
         [*(f"{each:.3f}" for each in seconds), _relative(relative_change(*seconds)), "", "seconds"],
     ]
     has_estimates = False
-    for column, old, new, *changes in comparison.totals:
+    clocks = {*recorded_clocks(comparison.old), *recorded_clocks(comparison.new)}
+    repeated = [id(each) for each in comparison.totals if each.column.key in clocks][1:]
+    for column, old, new, *changes in (each for each in comparison.totals if id(each) not in repeated):
         cells = [_total(old, column.kind), _total(new, column.kind)]
         mark = "~" if any(cell.startswith("~") for cell in cells) else ""
         has_estimates = has_estimates or bool(mark)

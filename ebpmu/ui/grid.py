@@ -139,4 +139,6 @@ def grid_lines(
         yield [(" ".join(cells) + " ", style), (detail, style or "dim")]
     if not rows:
         why = "No row matches the filter." if view.filter else "Nothing of this ran in this interval."
+        if view.replay and view.replay.tasks and not view.filter:
+            why = f"Nothing here with the {view.replay.chosen} ran in this interval."
         yield [(why, "dim")]

@@ -82,6 +82,7 @@ def run(capfd):
         (("--comm", "postgres-replica", "--comm", "sh"), 11, 11),
         (("--cgroup", "/pods/a"), 1100, 1100),
         (("--cgroup", "/sys/fs/cgroup/pods/"), 1110, 1110),
+        (("--cgroup", "/sys/fs/cgroup/unified/pods"), 1110, 1110),
         (("--cgroup", "/"), 1111, 1111),
         (("--pod", "shop/cart-*"), 1100, 1100),
         (("--pod", "Orders"), 10, 10),

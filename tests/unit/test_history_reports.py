@@ -25,12 +25,25 @@ from ebpmu.cli.sources import read_filtered
 from ebpmu.errors import UsageError
 from ebpmu.exporters.profile_json import profile_document
 from ebpmu.exporters.text.profile import profile_text
-from ebpmu.model.counts import Container, CpuTotals, Process, Sampling, ThreadUsage, sum_usage
+from ebpmu.model.counts import (
+    CPU_NS,
+    Container,
+    CpuTotals,
+    EventColumn,
+    EventInfo,
+    Process,
+    Sampling,
+    ThreadUsage,
+    sum_usage,
+)
+from ebpmu.model.cuts import Cut
+from ebpmu.model.frames import JIT_MODULE, Module
 from ebpmu.model.grouping import TopologyScope
 from ebpmu.model.waits import NO_WAITS
 from ebpmu.results.counts import Counts
 from ebpmu.results.profile import Bin, Profile
 from ebpmu.results.recorded import stretch_text
+from ebpmu.results.row import Layout
 from tests.support import ebpmu
 from tests.unit.histories import SOCKET, START, made_up_part, recording
 from tests.unit.intervals import interval_of
@@ -352,3 +365,30 @@ def test_a_stretch_is_the_sum_of_its_intervals(tmp_path, monkeypatch, seed):
     assert profile.counts.total.usage[:-2] == sum_usage((0,) * 10, expected.values())
     assert sum(tick.cpu_ns for tick in profile.timeline) == profile.counts.total.cpu_ns
     assert profile.counts.lost == sum((Counter(each.counts.lost) for each in parts[first:last]), Counter())
+
+
+def test_cpu_time_has_one_column_though_two_clocks_were_recorded(run, tmp_path):
+    names = "task-clock", "cpu-clock"
+    clocks = [EventColumn(EventInfo(name, name, name, None, None, "ns"), (CPU_NS,)) for name in names]
+    with recording(folder := tmp_path / "history") as recorder:
+        for second in range(0, 120, 5):
+            whole = part(second, [WEB, DB])
+            layout = Layout([*clocks, *whole.counts.schema.layout.counted])
+            counts = replace(whole.counts, schema=replace(whole.counts.schema, layout=layout))
+            recorder.add(replace(whole, counts=counts))
+    for command in ("report", "diff"):
+        text = run(command, folder, "--time", "14:01")
+        assert [text.count(name) for name in names] == [1, 0]
+    assert json.loads(run("report", folder, "--json"))["totals"]["cpu-clock"] == 24 * 110 * MS
+
+
+@pytest.mark.parametrize("cut", [Cut.FRAME_POINTER, Cut.STACK_SIZE, Cut.DROPPED])
+def test_an_option_that_only_trace_has_is_advised_with_that_command(run, tmp_path, cut):
+    whole = part(0, [WEB])
+    frames = [whole.frames[0], frame(None, 0x1000, module=Module(JIT_MODULE))]
+    with recording(tmp_path) as recorder:
+        recorder.add(replace(whole, frames=frames, bins=[each._replace(cut=cut) for each in whole.bins]))
+    text = " ".join(run("report", tmp_path).split())
+    assert "of stacks are cut short" in text
+    assert "a JVM needs `ebpmu trace --jvm-map`" in text
+    assert not re.search(r"(?<!`ebpmu trace) (--call-graph|-F|-c)\b", text)

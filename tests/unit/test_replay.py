@@ -284,3 +284,13 @@ def test_random_keys_on_made_up_intervals(tmp_path):
             assert len(screen(view).split("\n")) == 24
             busy = view.shown.total.cpu_ns - view.shown.idle_ns
             assert sum(row.cpu_ns for row in view.all_rows) == busy
+
+
+def test_an_empty_frame_names_the_filter_that_a_narrow_heading_cuts(folder):
+    assert "Nothing here with the pod shop/wbe ran in this interval." in screen(
+        view_of(folder, pod="shop/wbe")
+    )
+
+
+def test_a_folder_in_a_commands_place_gets_the_option(folder):
+    assert "is a folder and no COMMAND; --replay FOLDER" in ebpmu("top", folder, status=2).stderr

@@ -223,3 +223,42 @@ def test_the_commands_take_an_offset_from_the_end(tmp_path):
         {"start_seconds": 6, "end_seconds": 8},
     )
     assert "filtered to 6.00s..8.00s" in ebpmu("diff", path, path, "--time", "-2s..").stdout
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "14:02:02..14:02:05 UTC",
+        "14:02:02utc..5s",
+        "2026-03-01 14:02:02..14:02:05 UTC",
+        "2026-03-01 14:02:02.1 +0000 UTC..+3s",
+        "15:02:02+01:00..14:02:05 UTC",
+    ],
+)
+def test_utc_after_either_end_is_the_zone_of_both(zone, typed):
+    zone("XYZ-3")
+    assert cut(typed).selection.time == (2, 5)
+
+
+def test_an_alerts_time_alone_is_that_second(zone):
+    zone("XYZ-3")
+    assert cut("2026-03-01 14:02:02 +0000 UTC").selection.time == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("14:02-14:05", "14:02..14:05"),
+        ("8:00-09:00", "8:00..09:00"),
+        ("23:50 - 0:10 UTC", "23:50..0:10"),
+        ("2026-03-01 14:00-15:00", "2026-03-01 14:00..15:00"),
+    ],
+)
+def test_a_dash_between_two_times_is_not_taken_for_a_zone(typed, meant):
+    with pytest.raises(UsageError, match=f"two dots between them: {meant}$"):
+        TimeRange.parse(typed)
+
+
+@pytest.mark.parametrize("typed", ["09:02:02-05:00", "2026-03-01T02:02:02-12:00"])
+def test_a_zone_behind_utc_is_still_one(typed):
+    assert cut(typed).selection.time == (2, 3)

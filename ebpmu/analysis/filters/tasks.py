@@ -3,6 +3,7 @@
 Samples are kept by thread, so a thread is taken whole, by its last name and cgroup.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -28,7 +29,8 @@ from ebpmu.results.timeline import recounted
 
 _COMM_BYTES = 15
 _MOST_HELD = 10_000
-_CGROUP_MOUNT = "/sys/fs/cgroup"
+# Beside cgroup v1, systemd mounts the hierarchy of v2 at `unified`.
+_CGROUP_MOUNT = re.compile(r"^/sys/fs/cgroup(/unified)?(?=/|$)")
 
 
 class _Kind(NamedTuple):
@@ -46,7 +48,7 @@ def _has_name(thread: ThreadUsage, process: Process, typed: str) -> bool:
 
 
 def _is_in_cgroup(thread: ThreadUsage, _: Process, typed: str) -> bool:
-    wanted = [part for part in typed.casefold().removeprefix(_CGROUP_MOUNT).split("/") if part]
+    wanted = [part for part in _CGROUP_MOUNT.sub("", typed.casefold()).split("/") if part]
     own = thread.cgroup or ""
     return own.startswith("/") and own.casefold().split("/")[1 : len(wanted) + 1] == wanted
 

@@ -3,7 +3,7 @@
 import math
 import re
 from contextlib import suppress
-from datetime import datetime, time, timedelta
+from datetime import UTC, datetime, time, timedelta
 from typing import NamedTuple
 
 from ebpmu.errors import UsageError
@@ -16,6 +16,10 @@ FORMS = (
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "min": 60, "m": 60, "h": 3600, "d": 86400}
 _NUMBER = r"(?:[0-9]{1,15}(?:\.[0-9]+)?|\.[0-9]+)"
 _AMOUNT = re.compile(rf"({_NUMBER})\s*(ms|sec|min|s|m|h|d)\s*")
+# Prometheus and Alertmanager write a time as 2026-03-01 14:02:30 +0000 UTC.
+_UTC = re.compile(r"(?<=[0-9])(?: \+0000)? *utc$", re.IGNORECASE)
+_DASHED = re.compile(r"(.*[ Tt])?([0-9]{1,2}:[0-9:]+) *- *([0-9]{1,2}:[0-9:]+)")
+_ZONE_WEST = re.compile(r"(0[0-9]|1[0-2]):[03]0")
 _LONGEST_TEXT = 200
 
 
@@ -39,12 +43,14 @@ class TimeRange(NamedTuple):
     def parse(cls, text: str) -> "TimeRange":
         start, dots, end = (part.strip() for part in text.partition(".."))
         if not dots and len(text) <= _LONGEST_TEXT and re.match(r"-|[0-9]{1,2}:|[0-9]{4}-", start):
-            single = _parsed(start)
+            _refuse_dash(start)
+            single = _parsed(start, bool(_UTC.search(start)))
             return cls(start, single, None, None if isinstance(single, Offset) else _seconds_named_by(start))
         # In 1...5 the third dot could belong to either number.
         if not dots or ".." in end or "..." in text or len(text) > _LONGEST_TEXT:
             raise UsageError(f"{text[:_LONGEST_TEXT]!r} is no stretch of time; {FORMS}")
-        return cls(f"{start}..{end}", _parsed(start), _parsed(end))
+        is_utc = bool(_UTC.search(start) or _UTC.search(end))
+        return cls(f"{start}..{end}", _parsed(start, is_utc), _parsed(end, is_utc))
 
     def seconds(self, began: datetime, first: float, last: float) -> tuple[float, float]:
         """Counts from the run's beginning. The capture covers the seconds from `first` to `last`."""
@@ -69,7 +75,20 @@ def _seconds_named_by(text: str) -> float:
     return 86400 if not clock else {1: 3600, 2: 60}.get((len(clock[1].replace(":", "")) + 1) // 2, 1)
 
 
-def _parsed(text: str) -> End | None:
+def _refuse_dash(text: str) -> None:
+    """To ISO 8601, 14:02-14:05 is one time in a zone that is 14:05 behind UTC."""
+    if parts := _DASHED.fullmatch(_UTC.sub("", text)):
+        day, first, second = parts.groups("")
+        if not _ZONE_WEST.fullmatch(second) or (not day and _padded(first) < second):
+            raise UsageError(f"the ends of a stretch have two dots between them: {day}{first}..{second}")
+
+
+def _padded(clock: str) -> str:
+    return f"0{clock}" if clock[1] == ":" else clock
+
+
+def _parsed(text: str, is_utc: bool) -> End | None:
+    """With `is_utc`, a time that names no zone is not local."""
     if not text:
         return None
     sign, amounts = (text[0], text[1:].strip().lower()) if text[0] in "+-" else ("", text.lower())
@@ -80,9 +99,12 @@ def _parsed(text: str) -> End | None:
         if [unit for unit, _ in parts] == sorted({unit for unit, _ in parts}, reverse=True):
             return Offset(sum(unit * number for unit, number in parts), sign)
     with suppress(ValueError, OverflowError, OSError):
-        if re.match(r"[0-9]{1,2}:", text):
-            return time.fromisoformat(text.upper() if text[1] != ":" else f"0{text.upper()}")
-        return datetime.fromisoformat(text.upper()).astimezone()
+        iso, zone = _UTC.sub("", text).upper(), UTC if is_utc else None
+        if re.match(r"[0-9]{1,2}:", iso):
+            clock = time.fromisoformat(_padded(iso))
+            return clock.replace(tzinfo=clock.tzinfo or zone)
+        whole = datetime.fromisoformat(iso)
+        return whole.replace(tzinfo=whole.tzinfo or zone).astimezone()
     raise UsageError(f"{text!r} is no time; {FORMS}")
 
 

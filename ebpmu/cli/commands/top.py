@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import tempfile
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -70,6 +71,8 @@ def run(options: argparse.Namespace) -> int:
         return replay(options, by)
     if options.time is not None:
         raise UsageError("--time chooses a stretch of a history; name its folder with --replay")
+    if (command := command_of(options)) and os.path.isdir(command[0]) and not shutil.which(command[0]):
+        raise UsageError(f"{command[0]!r} is a folder and no COMMAND; --replay FOLDER shows a history")
     notes, seconds = add_socket_events(options), options.interval or 1.0
     streams = options.batch or options.json
     is_live = not streams and os.isatty(STDOUT) and os.environ.get("TERM", "dumb") != "dumb"

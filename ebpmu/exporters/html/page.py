@@ -17,6 +17,7 @@ from ebpmu.exporters.html.samples import SampledFrames, stack_columns
 from ebpmu.exporters.json import Document
 from ebpmu.exporters.metric_report import reports_of
 from ebpmu.exporters.section_report import SectionReport, section_reports
+from ebpmu.exporters.text.clocks import with_one_clock
 from ebpmu.exporters.text.formatting import printable
 from ebpmu.exporters.text.layout import fit, fit_frame
 from ebpmu.exporters.text.stat import footer_lines, shown_rows, table_cells
@@ -70,7 +71,7 @@ def _page_data(profile: Profile, most_rows: int) -> Document:
     data: Document = {
         "target": printable(profile.target),
         "facts": [printable(str(fact)) for fact in facts if fact],
-        "totals": table_cells([counts], None, most_rows),
+        "totals": table_cells([with_one_clock(profile)], None, most_rows),
         "footnotes": list(map(printable, footnotes)),
         "caveats": list(map(printable, grave)),
         "notes": list(map(printable, minor)),

@@ -37,6 +37,13 @@ _REASONS: dict[str, str] = {
     Cut.UNRECORDED: "the capture is from a release that followed only frame pointers "
     "and did not notice most cuts, so trace again",
 }
+_REASONS_IN_A_HISTORY: dict[str, str] = _REASONS | {
+    Cut.FRAME_POINTER: "only frame pointers were followed, so {install_libdw} where the exporter runs",
+    Cut.STACK_SIZE: "the stack is larger than the exporter's copy, "
+    "and `ebpmu trace --call-graph dwarf,65528` copies more",
+    Cut.DROPPED: "samples came too fast for their stacks to be copied, "
+    "so give the exporter a lower rate, as in --profile=EVENT/freq=9/",
+}
 _UNKNOWN_REASON = "the reason is {cut!r}, which this release does not know; upgrade ebpmu"
 
 
@@ -51,7 +58,7 @@ def cut_notes(profile: Profile, bins: list[Bin], prefix: str) -> Iterator[Note]:
     for cut, weight in weights.most_common():
         if weight >= _WORTH_A_REMEDY * total:
             facts = {"files": _last_files(profile, by_reason[cut]), "depth": _depth_limit(by_reason[cut])}
-            reason = _REASONS.get(cut, _UNKNOWN_REASON)
+            reason = (_REASONS_IN_A_HISTORY if profile.history else _REASONS).get(cut, _UNKNOWN_REASON)
             part = f"in {percent(weight / total)} " if len(weights) > 1 else ""
             slower = _slower(profile) if cut == Cut.DROPPED else ""
             advice = reason.format(cut=cut, install_libdw=install_hint(LIBDW), slower=slower, **facts)

@@ -19,6 +19,7 @@ from ebpmu.analysis.hotspots import (
 from ebpmu.analysis.switches import has_switches, is_wait, ranked_scheduler_callers, ranked_user_functions
 from ebpmu.exporters.section_report import Table, section_reports
 from ebpmu.exporters.text import calls, layout
+from ebpmu.exporters.text.clocks import with_one_clock
 from ebpmu.exporters.text.formatting import GAP, counted, full_number, percent, printable
 from ebpmu.exporters.text.function_ratios import ratio_lines
 from ebpmu.exporters.text.processes import process_lines
@@ -55,7 +56,8 @@ def profile_text(profile: Profile, most_rows: int, width: int, view: View = View
         blocks.append(layout.paragraph(report.findings, width))
         blocks += (_table_lines(table, width) for table in report.tables(most_rows))
     if not profile.has_only_sections:
-        blocks.append(stat_table([profile.counts], None, most_rows, width, profile.command).splitlines())
+        counts = with_one_clock(profile)
+        blocks.append(stat_table([counts], None, most_rows, width, profile.command).splitlines())
     blocks.append(timeline_lines(profile, width))
     if view.processes:
         blocks.append(process_lines(profile.counts, None, most_rows, width))

@@ -23,13 +23,17 @@ _WORTH_A_REMEDY = 0.01
 _FIGURE = re.compile(r"(?<!process )(?<![^ ])<?[0-9][0-9,.]*%? ")
 
 _INCOMPLETE = "the capture is incomplete: the run ended before it was all saved"
-_OF_TRACE_ONLY = " or add --debuginfod"
-_FOR_FILES = f"install debug symbols{_OF_TRACE_ONLY} if the file is stripped, or build without stripping"
+_FOR_FILES = "install debug symbols or add --debuginfod if the file is stripped, or build without stripping"
 _FOR_KERNEL = "the kernel's names need root and kernel.kptr_restrict below 2"
 _FOR_KERNEL_GAPS = "BPF programs and other code that the kernel generates have none"
 _FOR_JITS = (
     "a JIT must write its names: run node with --perf-basic-prof or --perf-prof; a JVM needs --jvm-map"
 )
+_IN_A_HISTORY = {
+    _FOR_FILES: _FOR_FILES.replace(" or add --debuginfod", ""),
+    _FOR_JITS: _FOR_JITS.replace("--jvm-map", "`ebpmu trace --jvm-map`"),
+}
+"""The exporter lacks these options of `trace`."""
 
 
 def kind_of(profile: Profile, event: str) -> Quantity:
@@ -161,8 +165,8 @@ def _naming_notes(profile: Profile, bins: list[Bin], prefix: str) -> Iterator[No
         if any(" runs code in " in note for note in profile.notes):  # that names the runtime and its option
             del remedies[_FOR_JITS]
         advice = (remedy for remedy, samples in remedies.most_common() if remedy and samples >= least)
+        advice = (_IN_A_HISTORY.get(each, each) if profile.history else each for each in advice)
         text = "; ".join([f"{fact} ({where})" if where else fact, *advice])
-        text = text.replace(_OF_TRACE_ONLY, "") if profile.history else text
         yield Note(text, unnamed.total() >= NOTABLE_SHARE * total)
 
 
