@@ -39,7 +39,9 @@ def pane_lines(view: View, counts: Counts, width: int, height: int) -> list[Line
     row = view.selected
     lines = [[(_causes(view, row, counts, width), "bold")]] if row else []
     if row and row.waits and view.shown_by.task_key and height > 2:
-        sides = {"WAITS FOR": _holders(view, row, height - 2), "DELAYS": _delayed(view, row, height - 2)}
+        # The waits of the tasks that a filter leaves out are not read.
+        delays = "DELAYS, WITHIN THE FILTER" if view.replay and view.replay.tasks else "DELAYS"
+        sides = {"WAITS FOR": _holders(view, row, height - 2), delays: _delayed(view, row, height - 2)}
         left, right = (_side(view, counts, *side, width // 2 - 1) for side in sides.items())
         lines += [[*one, (" ", ""), *other] for one, other in zip(left, right, strict=True)]
     return (lines + [[]] * height)[:height]

@@ -294,3 +294,10 @@ def test_an_empty_frame_names_the_filter_that_a_narrow_heading_cuts(folder):
 
 def test_a_folder_in_a_commands_place_gets_the_option(folder):
     assert "is a folder and no COMMAND; --replay FOLDER" in ebpmu("top", folder, status=2).stderr
+
+
+def test_the_list_of_the_delayed_says_that_a_filter_limits_it(folder):
+    views = view_of(folder), view_of(folder, pod="web")
+    for view in views:
+        press(view, "w")
+    assert ["DELAYS, WITHIN THE FILTER" in screen(view) for view in views] == [False, True]
