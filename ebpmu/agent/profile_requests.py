@@ -28,6 +28,7 @@ class TooManyRequestsError(Exception):
 class ProfileRequest:
     def __init__(self, scrape: Scrape, seconds: float) -> None:
         self.scrape, self.seconds = scrape, seconds
+        self.asked = time.monotonic()
         self.began: float | None = None
         """It is the time of the drain before its first samples, on the monotonic clock."""
         self.is_done = threading.Event()
@@ -64,10 +65,8 @@ class ProfileRequests:
                 self._requests.remove(request)
 
     def wake_if_due(self, request: ProfileRequest) -> float:
-        """Returns the seconds that are left."""
-        left = (
-            request.seconds if request.began is None else request.began + request.seconds - time.monotonic()
-        )
+        """Returns the seconds that are left. They also run out if the loop never begins the request."""
+        left = (request.began or request.asked) + request.seconds - time.monotonic()
         if left <= 0:
             self._wake()
         return left

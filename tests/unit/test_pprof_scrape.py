@@ -2,15 +2,20 @@
 
 import gzip
 import random
+import socket
 from collections import Counter
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
-from ebpmu.agent.pprof_endpoint import parse_query
+from ebpmu.agent import pprof_endpoint
+from ebpmu.agent.pprof_endpoint import parse_query, profile_answer
+from ebpmu.agent.profile_requests import ProfileRequests
 from ebpmu.errors import UsageError
 from ebpmu.exporters import pprof_scrape
 from ebpmu.exporters.pprof_scrape import OTHER, Labels, Scrape
-from ebpmu.model.counts import EventInfo
+from ebpmu.model.counts import EventInfo, Sampling
 from ebpmu.model.frames import Frame, Module
 from ebpmu.results.profile import Bin
 from tests.go_pprof import read_pprof
@@ -75,6 +80,14 @@ def test_past_the_limits_each_container_keeps_its_total(most_samples, most_bytes
     assert sum((Counter({each.labels["container"]: each.weight}) for each in samples), Counter()) == totals
     assert [each.samples for each in samples if each.stack == ["function_299", "function_298"]] == [90]
     assert sum(each.stack == [OTHER] for each in samples) == 5
+
+
+def test_a_request_that_a_stalled_loop_never_begins_is_answered(monkeypatch):
+    monkeypatch.setattr(pprof_endpoint, "_PATIENCE_SECONDS", -0.9)
+    collector = SimpleNamespace(schema=SimpleNamespace(events=[CLOCK]))
+    ours, theirs = socket.socketpair()
+    with ours, theirs, closing(ProfileRequests(collector, [Sampling(CLOCK.name, None)], None)) as requests:
+        assert profile_answer(requests, "seconds=1", False, ours).status == 503
 
 
 @pytest.mark.parametrize(
