@@ -1,15 +1,24 @@
 """`trace --off-cpu` gives waits the lengths that the workload measured itself, and their true callers."""
 
 import json
+import signal
 import subprocess
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 
+from ebpmu.counting.plan import CountingOptions
+from ebpmu.features.off_cpu.source import off_cpu_samples
+from ebpmu.host.processes import thread_count
+from ebpmu.host.targets import find_target
+from ebpmu.sampling.config import Request
+from ebpmu.sampling.cpu_samples import trace_plan
+from ebpmu.sampling.tracer import Tracer
+from tests.kernel.waiting import schedstat
 from tests.pythons import interpreters
-from tests.support import ebpmu, trace_json, wait_until
+from tests.support import ebpmu, finish_json, start_ebpmu, trace_json, wait_until
 from tests.workloads.puppet import WITH_FRAME_POINTERS, build
 
 pytestmark = pytest.mark.concurrent
@@ -18,6 +27,9 @@ OFF_CPU, RUN_QUEUE = WAITS = "off-cpu", "run-queue"
 NAMES = {"update_account", "locker", "poll_device", "poller", "read_requests", "serve", "main"}
 NAMES |= {"often", "seldom", "stall", "left", "right", "spinner"}
 LOCKED, POLLING = ("update_account", "locker"), ("poll_device", "poller")
+FREQUENCY = 499
+# The clock's samples at this rate would fill the time of the thread that unwinds.
+OFTEN = "--no-capture", "-e", "page-faults/period=1000/", "-F", FREQUENCY
 SCRIPT = """
 import sys, threading, time
 lock = threading.Lock()
@@ -52,6 +64,19 @@ def weights(result, *events, fits=lambda frame: frame["symbol"] in NAMES):
 
 def counted(result, event, comm):
     return sum(row["counts"][event] for row in result["rows"] if row["comm"] == comm)
+
+
+def hidden_ns(result):
+    """The most time that a VM's hidden agent can have moved between the exact counts."""
+    return 2 * result["missed_switch_ns"]
+
+
+def noise_ns(ns):
+    """Five standard deviations of weights, whose variance is at most their sum times the threshold.
+
+    A thread waits for at most a second each second, so the threshold's mean stays below 2/FREQUENCY.
+    """
+    return 5 * (ns * 2e9 / FREQUENCY) ** 0.5
 
 
 def traced(*arguments):
@@ -97,7 +122,13 @@ def test_a_long_wait_and_many_short_ones_get_their_weights_and_callers(lock_run)
     # A sleep's timer starts a little before the thread leaves, and can expire while it is preempted.
     assert 500 * 90_000 < waited[POLLING] <= own["poll_device"]
     assert waited[POLLING] >= own["poll_device"] * 0.9 - counted(result, "cpu-clock", "poller")
-    assert blocked[POLLING] == pytest.approx(counted(result, OFF_CPU, "poller"), rel=0.1)
+    # The thread can also block as it starts and ends, so all its stacks count here.
+    (poller,) = (row["tid"] for row in result["rows"] if row["comm"] == "poller")
+    weight = sum(
+        each["weight"] for each in result["stacks"] if (each["tid"], each["event"]) == (poller, OFF_CPU)
+    )
+    exact = counted(result, OFF_CPU, "poller")
+    assert weight == pytest.approx(exact, abs=0.1 * exact + hidden_ns(result))
     assert not [line for line in result["warnings"] if line.startswith(OFF_CPU)]
 
 
@@ -130,35 +161,98 @@ def test_every_report_shows_the_waits_as_times(lock_run, tmp_path):
 
 
 def test_sampled_waits_add_up_without_bias_and_a_long_one_is_exact(waiters):
-    result, own = traced("--no-capture", "--", waiters, "mixed")
-    # A short wait for the CPU after it may be a sample, and then weighs more than it lasted.
-    assert 0.149e9 < weights(result, OFF_CPU)["stall", "main"] <= own["stall"]
+    result, own = traced(*OFTEN, "--", waiters, "mixed")
+    # It may be preempted once its timer runs. No sample of a shorter wait weighs more than 100 ms.
+    assert 0.1e9 < weights(result, OFF_CPU)["stall", "main"] <= own["stall"]
     for event in WAITS:
         stacks = [each for each in result["stacks"] if each["event"] == event]
-        assert sum(each["samples"] for each in stacks) < 10_000
-        # The busiest stack's mean weight is too low for its error, since the burst is among its samples.
+        # The burst and the threshold's rise take up to 744.
+        assert sum(each["samples"] for each in stacks) < 800 + FREQUENCY * result["seconds"]
         count, weight = result["totals"][event], sum(each["weight"] for each in stacks)
-        assert weight == pytest.approx(count, abs=5 * count / (99 * result["seconds"]) ** 0.5)
-    assert weights(result, *WAITS)["seldom", "main"] == pytest.approx(own["seldom"], rel=0.4)
+        assert weight == pytest.approx(count, abs=noise_ns(count) + hidden_ns(result))
+    assert weights(result, *WAITS)["seldom", "main"] == pytest.approx(
+        own["seldom"], abs=noise_ns(own["seldom"])
+    )
 
 
 def test_threads_on_one_cpu_wait_for_it_in_their_own_code(waiters, backend):
-    result, own = traced("--no-capture", "--backend", backend, "--", waiters, "spin")
+    result, own = traced(*OFTEN, "--backend", backend, "--", waiters, "spin")
     queued, blocked = weights(result, RUN_QUEUE), weights(result, OFF_CPU)
+    # Within the burst every wait is a sample. A neighbour that preempts them all the time can use it up.
+    samples = sum(each["samples"] for each in result["stacks"] if each["event"] == RUN_QUEUE)
+    total = result["totals"][RUN_QUEUE]
+    noise = noise_ns(total) if samples > 500 else 0
     for path in (("left", "main"), ("right", "spinner")):
-        assert queued[path] <= own[path[0]] - 0.19e9 and blocked[path] < 0.1 * queued[path]
-    assert queued.total() == pytest.approx(result["totals"][RUN_QUEUE], rel=0.1)
+        # The scheduler reads its clock before the tracepoint, so the two differ by a little at each switch.
+        assert 0.1e9 - noise < queued[path] < own[path[0]] - 0.18e9 + noise
+        assert blocked[path] < 0.1 * queued[path]
+    assert queued.total() == pytest.approx(total, abs=0.1 * total + noise + hidden_ns(result))
+
+
+def test_calling_the_scheduler_without_a_switch_is_no_wait(waiters):
+    """On an idle machine this is the first that we see of the thread."""
+    with subprocess.Popen([waiters, "yield"], stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"ready\n"
+            trace = start_ebpmu("trace", "--off-cpu", "--json", *OFTEN, "-p", process.pid)
+            times = Path(f"/proc/{process.pid}/schedstat")
+            end_ns = int(times.read_text().split()[0]) + 0.1e9
+            wait_until(lambda: int(times.read_text().split()[0]) > end_ns)
+            process.send_signal(signal.SIGUSR1)
+            result = finish_json(trace)
+        finally:
+            process.kill()
+    stacks = [each for each in result["stacks"] if each["event"] == RUN_QUEUE]
+    total = result["totals"][RUN_QUEUE]
+    noise = noise_ns(total) if sum(each["samples"] for each in stacks) > 500 else 0
+    assert sum(each["weight"] for each in stacks) < 1.1 * total + 0.02e9 + noise + hidden_ns(result)
+
+
+@pytest.mark.parametrize("comes_back", [False, True])
+def test_a_wait_whose_start_found_no_room_is_counted_and_not_made_up(new_puppet, comes_back):
+    target, crowd, threads = new_puppet(), new_puppet(), thread_count()
+    schedstat(target.pid)
+    trace = start_ebpmu("trace", "--off-cpu", "--json", *OFTEN, "--max-threads", 8, "-p", target.pid)
+    crowd.do(f"times {max(threads, thread_count()) + 200} side sleep 1000000 end end")
+    target.do("spin 100")
+    schedstat(target.pid)
+    crowd.kill()
+    if comes_back:
+        target.do("sleep 50 spin 1")  # the kernel frees tasks a little after their end
+    trace.send_signal(signal.SIGINT)
+    result = finish_json(trace)
+    waited = sum(each["weight"] for each in result["stacks"] if each["event"] in WAITS)
+    assert result["lost"]["waits_map_full"] and waited < result["seconds"] * 1e9 - 0.05e9
 
 
 @pytest.mark.parametrize("flags", [("-O2", "-fomit-frame-pointer"), WITH_FRAME_POINTERS])
 def test_threads_that_sleep_through_the_trace_get_their_stacks(tmp_path, flags):
     with with_a_locked_thread(build("waiters.c", tmp_path, flags), "stuck") as process:
-        wait_until(lambda: "pipe" in Path(f"/proc/{process.pid}/stack").read_text())
+        wait_until(lambda: "pipe_read" in Path(f"/proc/{process.pid}/stack").read_text())
         result = trace_json("--off-cpu", "-p", process.pid, "-d", 0.3)
     whole_run = pytest.approx(result["seconds"] * 1e9, rel=1e-4)
     assert weights(result, *WAITS) == {LOCKED: whole_run, ("read_requests", "serve", "main"): whole_run}
     innermost = {result["frames"][each["frames"][0]]["symbol"] for each in result["stacks"]}
     assert len(innermost) == 2 and all("futex" in name or "pipe" in name for name in innermost)
+
+
+def test_a_thread_that_falls_asleep_while_the_programs_load_is_blocked(puppet):
+    request, target = Request(None, stacks=True), find_target(puppet.pid, *[None] * 7, True, False)
+    plan, setup = (
+        trace_plan("faults", request, target, CountingOptions(wait_events=True)),
+        off_cpu_samples(request),
+    )
+
+    def open_after_its_turn(context):
+        puppet.do("spin 1")
+        schedstat(puppet.pid)
+        return setup.open(context)
+
+    tracer = Tracer(plan, "puppet", [setup._replace(open=open_after_its_turn)])
+    with closing(tracer.collector):
+        tracer.start()
+        tracer.stop()
+        assert {each.event for each in tracer.take_part().bins} == {OFF_CPU}
 
 
 @pytest.mark.parametrize("python", interpreters())

@@ -61,6 +61,12 @@ INLINE struct off_cpu_task *find_or_add_wait(u64 pointer)
 		k_bpf_map_update_elem(MAP(off_cpu_tasks), &pointer, &unknown, BPF_NOEXIST);
 		wait = k_bpf_map_lookup_elem(MAP(off_cpu_tasks), &pointer);
 	}
+	if (!wait) {
+		struct off_cpu_control *control = off_cpu_control();
+
+		if (control)
+			control->was_full = 1;
+	}
 	return wait;
 }
 
@@ -193,7 +199,7 @@ INLINE int end_wait(u64 *context)
 	struct sample_table *table;
 	struct off_cpu_task *wait;
 	struct task task = {};
-	u64 self = k_bpf_get_current_task(), now, began_ns, state, least, chance;
+	u64 self = k_bpf_get_current_task(), now, began_ns, state = OFF_CPU_UNKNOWN, least, chance;
 
 	if (!cpu || !sampler || !control || !k_bpf_get_current_pid_tgid())
 		return 0;
@@ -201,12 +207,17 @@ INLINE int end_wait(u64 *context)
 	if (!began_ns && control->is_ending)
 		return 0;
 	wait = find_or_add_wait(self);
-	if (!wait || wait->state == OFF_CPU_RUNNING)
+	if (wait) {
+		state = wait->state;
+		wait->state = OFF_CPU_RUNNING;
+	}
+	if (state == OFF_CPU_RUNNING || !began_ns || !cpu->is_traced)
 		return 0;
-	state = wait->state;
-	wait->state = OFF_CPU_RUNNING;
-	if (!began_ns || !cpu->is_traced)
+	if (!wait || (!wait->left_ns && control->was_full)) {
+		if (is_current_a_target(&task))
+			__sync_fetch_and_add(&control->left_out, 1);
 		return 0;
+	}
 
 	/* Some VMs hide a switch or a wake-up. */
 	sample.returned_ns = now =
@@ -240,10 +251,10 @@ INLINE int end_wait(u64 *context)
 	return 0;
 }
 
-/* Runs at sched_exit_tp, the end of __schedule, which Linux has from 6.15. */
+/* Runs at sched_exit_tp(is_switch), which Linux has from 6.15. It ends __schedule even if the task has stayed. */
 RAW_TP_PROGRAM int on_return(u64 *arguments)
 {
-	return end_wait(arguments);
+	return arguments[0] ? end_wait(arguments) : 0;
 }
 
 /* Older kernels have no tracepoint in the task that comes, so this runs at finish_task_switch. */

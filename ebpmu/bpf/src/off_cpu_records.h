@@ -18,10 +18,12 @@ struct off_cpu_task {
 	u64 state;    /* as it left */
 };
 
-/* Python sets these. Waits are sampled while began_ns is set, and no new one begins once is_ending is. */
+/* Python sets the first two. Waits are sampled while began_ns is set, and no new one begins once is_ending is. */
 struct off_cpu_control {
 	u64 began_ns;
 	u64 is_ending;
+	u64 was_full; /* a task that we have not seen leave may then have run meanwhile */
+	u64 left_out; /* the targets' waits whose start is unknown for that reason */
 };
 
 struct off_cpu_cpu {

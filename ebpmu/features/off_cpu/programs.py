@@ -34,6 +34,7 @@ _POINTER = struct.Struct("Q")
 _WAIT = struct_of(
     abi.off_cpu_task.SIZE, abi.off_cpu_task.left_ns, abi.off_cpu_task.woken_ns, abi.off_cpu_task.state
 )
+_ROOM = struct_of(abi.off_cpu_control.SIZE, abi.off_cpu_control.was_full, abi.off_cpu_control.left_out)
 _SERIAL = struct_of(abi.task.SIZE, abi.task.thread)
 
 
@@ -66,6 +67,7 @@ class OffCpuPrograms:
         control = array_map(resources, "off_cpu_control", abi.off_cpu_control.SIZE, 1)
         cpus = array_map(resources, "off_cpu_cpus", abi.off_cpu_cpu.SIZE, slots)
         self._control, of_cpus = control.memory(resources), cpus.memory(resources)
+        self._left_out = 0
         for cpu in context.plan.cpus:
             abi.off_cpu_cpu.is_traced.write(of_cpus, 1, base=cpu * abi.off_cpu_cpu.SIZE)
 
@@ -97,6 +99,17 @@ class OffCpuPrograms:
     def freeze(self) -> None:
         """From now on a wait is not sampled when it ends, and stays open in `last_waits`."""
         abi.off_cpu_control.began_ns.write(self._control, 0)
+
+    @property
+    def was_full(self) -> bool:
+        """Whether a task has found no room, so that one that we have not seen leave may have run."""
+        return bool(_ROOM.unpack_from(self._control)[0])
+
+    def take_left_out(self) -> int:
+        """Returns how many waits have ended without a known start since the last call."""
+        left_out: int = _ROOM.unpack_from(self._control)[1]
+        before, self._left_out = self._left_out, left_out
+        return self._left_out - before
 
     def last_waits(self) -> dict[int, LastWait]:
         """Returns them by the serial numbers of their threads. One that has never run has none."""

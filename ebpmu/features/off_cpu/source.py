@@ -11,6 +11,7 @@ from ebpmu.features.off_cpu.programs import LastWait, OffCpuPrograms, Pace
 from ebpmu.features.off_cpu.sleepers import NO_STACK, Sleepers
 from ebpmu.model.counts import CPU_NS, Sampling, ThreadUsage, latest_by_thread
 from ebpmu.model.cuts import Cut
+from ebpmu.model.losses import Loss
 from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT
 from ebpmu.results.histogram import Histogram
 from ebpmu.results.profile import Profile, Span
@@ -73,7 +74,8 @@ class OffCpuSamples:
         self._tables.swap()
 
     def drain(self) -> None:
-        if self._first_sleepers is None:
+        # The drain before the start also covers the loading, in which a thread may have run unseen.
+        if self._first_sleepers is None and self._began_ns:
             self._first_sleepers = self._blocked_threads()
         self._take_samples()
         if self._is_ending:
@@ -89,6 +91,7 @@ class OffCpuSamples:
         return {each.thread for each in threads} - awake
 
     def _take_samples(self) -> None:
+        self._context.lost[Loss.WAITS_MAP_FULL] += self._programs.take_left_out()
         entries, waits = [], {}
         for cpu, entry in self._context.owned_entries(self._tables):
             waits[entry.thread, entry.first_ns] = entry.further[:_SAMPLE_WORDS]
@@ -123,6 +126,9 @@ class OffCpuSamples:
         self._programs.freeze()
         self._tables.swap()
         for thread, wait in self._open_waits():
+            if not wait.left_ns and self._programs.was_full:
+                self._context.lost[Loss.WAITS_MAP_FULL] += 1
+                continue
             stack, cut = stacks.get(thread.thread, (NO_STACK, Cut.STILL_WAITING))
             left_ns, woken = max(wait.left_ns, self._began_ns), _woken_ns(wait)
             woken_ns = ended_ns if woken is None else min(max(woken, left_ns), ended_ns)
