@@ -135,8 +135,8 @@ def test_a_request_has_exactly_the_samples_of_its_time(new_cgroup, split, tmp_pa
     arguments = "--profile=page-faults/period=1,name=faults/", "--record", folder, "--cgroup", cgroup.path
     with running_exporter(*arguments, "-i", 0.3) as exporter, closing(exporter.connect()) as connection:
         subprocess.run(inside(cgroup, shutil.copy(split, tmp_path / "before"), 1, 5), check=True)
-        exporter.after_a_drain()
         for seconds in (2, 4, 8, 16):
+            exporter.after_a_drain()  # a request may begin at the last drain
             connection.request("GET", f"{PATH}?seconds={seconds}")
             assert exporter.get(f"{PATH}?seconds=1")[0] == 200
             subprocess.run(inside(cgroup, split, 1, 5), check=True)

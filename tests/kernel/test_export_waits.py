@@ -32,6 +32,15 @@ def total(scrape, metric, **labels):
     )
 
 
+def hidden_seconds(scrape):
+    """The most time that a VM's hidden agent can have moved between the states."""
+    return 2 * scrape.value("missed_switch_seconds_total")
+
+
+def about(seconds, scrape):
+    return pytest.approx(seconds, abs=0.03 * seconds + hidden_seconds(scrape))
+
+
 @pytest.fixture
 def tenant(new_puppet):
     """Starts a puppet on the last CPU, and returns once it is asleep there."""
@@ -69,10 +78,10 @@ def test_the_victim_and_the_suspects_are_named_in_every_group(node, tenant):
     by_cause = causes(scrape, pod="web-0")
     assert by_cause.keys() == set(Cause)
     by_rival = scrape.value("container_delayed_by_seconds_total", pod="web-0", holder_pod="indexer")
-    assert (
-        0.1
-        < by_rival
-        <= min(by_cause["container"], total(scrape, "container_cpu_seconds_total", pod="indexer"))
+    assert 0.1 < by_rival <= by_cause["container"]
+    # The rival runs for hardly longer than the victim waits, and a part of the blame may go by samples.
+    assert by_rival < 1.2 * total(scrape, "container_cpu_seconds_total", pod="indexer") + hidden_seconds(
+        scrape
     )
     assert by_cause["host"] > 0.1
     assert by_cause["self"] == by_cause["throttled"] == 0
@@ -85,8 +94,8 @@ def test_the_victim_and_the_suspects_are_named_in_every_group(node, tenant):
     }
     for group, (label, own, other) in rows.items():
         own, holder = {label: own}, {f"holder_{label}": other}
-        assert sum(causes(scrape, group, **own).values()) == pytest.approx(expected, rel=0.03)
-        assert scrape.value(f"{group}_run_queue_wait_seconds_sum", **own) == pytest.approx(expected, rel=0.03)
+        assert sum(causes(scrape, group, **own).values()) == about(expected, scrape)
+        assert scrape.value(f"{group}_run_queue_wait_seconds_sum", **own) == about(expected, scrape)
         assert scrape.value(f"{group}_delayed_by_seconds_total", **own, **holder) == by_rival
         assert scrape.value(f"{group}_caused_run_queue_seconds_total", **{label: other}) > by_rival
     # Every group has the same waits, but that by container holds some back for a name.
@@ -133,7 +142,7 @@ def test_waits_are_held_for_a_late_name_and_start_at_zero(node, tenant):
 
     assert of_victim(first) == dict.fromkeys(of_victim(scrape), 0)
     by_cause = causes(scrape, pod="web-0")
-    assert sum(by_cause.values()) == pytest.approx(expected, rel=0.03)
+    assert sum(by_cause.values()) == about(expected, scrape)
     assert total(scrape, "container_delayed_by_seconds_total", pod="web-0", holder_pod="indexer") > 0.1 or (
         scrape.value("container_cpu_seconds_total", container=batch.id[:12])  # it took over 5 s
     )
@@ -157,7 +166,7 @@ def test_past_the_limit_waits_go_to_the_remainder_and_what_has_ended_expires(nod
     exported = [each for each in scrape.samples if each.name.startswith("ebpmu_container_")]
     assert scrape.value("series", group="container") == len(exported) <= 2 * ROW_SERIES + 2
     assert scrape.value("series_limit", group="container") == ROW_SERIES
-    assert sum(causes(later, pod="web-0").values()) == pytest.approx(expected, rel=0.03)
+    assert sum(causes(later, pod="web-0").values()) == about(expected, later)
 
 
 def test_a_limit_below_one_row_is_refused():

@@ -23,7 +23,9 @@ def replay(tmux, *arguments):
 def test_a_burst_is_there_after_its_program_has_gone(node, program, writes, tmux, tmp_path):
     group, folder, burst = node.cgroup("bursts"), tmp_path / "history", tmp_path / "burst"
     shutil.copy(program, burst)
-    options = "--record", folder, "-e", writes, "--profile=cpu-clock", "--cgroup", group.path
+    # At 19 Hz a busy machine could leave the intervals around the peak without samples.
+    often = "--profile=cpu-clock/freq=199,name=cpu-clock/"
+    options = "--record", folder, "-e", writes, often, "--cgroup", group.path
     with running_exporter(*options) as exporter:
         steps = "cgroup", group.folder, "fork", "name", "burster", "write", 77, "spin", 600, "end"
         began = time.monotonic()
