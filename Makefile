@@ -90,7 +90,7 @@ fuzz: .venv/dev-installed
 	@$(PIP_INSTALL) atheris >&2
 	set -e; for parser in $(PARSERS); do nice $(BIN)/python -B -m tests.fuzz $$parser -max_total_time=$$((60 * $(MINUTES))) $(ARGS); done
 
-bench: install
+bench: .venv/dev-installed
 	@scripts/install-packages $(BENCH_PACKAGES) redis-tools time
 	@scripts/install-packages $(if $(filter stacks%,$(or $(ARGS),stacks)),g++ libc6-dbg nodejs postgresql xz-utils)
 	@scripts/install-packages $(if $(filter reports%,$(or $(ARGS),reports)),chromium g++ xz-utils)

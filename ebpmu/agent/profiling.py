@@ -27,7 +27,7 @@ _MOST_CODE_BYTES = 32 << 10
 _MOST_UNFINISHED = 2
 _NO_PTRACE = (
     "without CAP_SYS_PTRACE the samples of other users' processes have no function names and no callers; "
-    "grant it (in Kubernetes, add the `tracing` component)"
+    "grant it (in Kubernetes, add the `profile` component)"
 )
 
 

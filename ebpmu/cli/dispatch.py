@@ -30,6 +30,10 @@ _COMMANDS = {
     "completion": "print the shell code for Tab completion",
 }
 _WITH_FILTERS = ("report", "annotate", "diff")
+_FOR_WAITS = dict.fromkeys(
+    ("--wait", "--waits", "--offcpu", "--off-cpu"),
+    "`top`, `stat` and `export` take --waits for the times, and `trace` takes --off-cpu for the stacks",
+)
 _FOR_PERFS = {
     "-x": "--csv",
     "-j": "--json",
@@ -69,6 +73,8 @@ class _Parser(argparse.ArgumentParser):
             typed = re.findall(r"(?<= )(?:--[\w-]+|-\w)", message)
             for flag in filter(_FOR_PERFS.get, typed):
                 message += f"; for perf's {flag} use {_FOR_PERFS[flag]}"
+            for flag in filter(_FOR_WAITS.get, typed):
+                message += f"; {_FOR_WAITS[flag]}"
         raise UsageError(f"{message}; see `{self.prog} --help`")
 
 

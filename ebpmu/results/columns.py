@@ -106,7 +106,9 @@ def sort_column(columns: list[Column], name: str | None) -> Column:
         choices = dict.fromkeys(spellings.split(), column) | choices
     if fold_name(name) not in choices:
         keys = dict.fromkeys(["cpu", *(column.key for column in columns), "pid", "name"])
-        raise UsageError(f"cannot sort by {name!r}; choose from {', '.join(keys)}")
+        of_waits = {fold_name(word) for column in WAIT_COLUMNS for word in (column.key, column.title)}
+        advice = "add --waits" if fold_name(name) in of_waits else f"choose from {', '.join(keys)}"
+        raise UsageError(f"cannot sort by {name!r}; {advice}")
     return choices[fold_name(name)]
 
 

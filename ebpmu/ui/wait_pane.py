@@ -106,7 +106,7 @@ def _side(view: View, counts: Counts, title: str, others: list[_Other], width: i
         missed = cell_text(misses, row, counts.seconds) if misses and row else formatting.NOT_AVAILABLE
         start = numbers(mark + rate_text(ns / counts.seconds, Quantity.WAIT), missed)
         texts.append(start + label_of(names, width - len(start)))
-    texts = texts or [numbers("", "") + "nobody"]
+    texts = texts or [numbers("", "") + "no other row"]
     lines: list[Line] = [[((numbers("RUNQ%", _MISSES_TITLE) + title).ljust(width), "underline")]]
     lines += ([(text.ljust(width), "" if others else "dim")] for text in texts)
     return lines + [[(" " * width, "")]] * (_MOST_ROWS + 1 - len(lines))

@@ -55,6 +55,8 @@ def refused(*arguments, status, **options):
         ("stat --max-threads 99999999", 2, "thread limit"),
         ("top 812", 127, "write -p 812"),
         ("stat 'ls | wc'", 127, "sh -c"),
+        ("trace --waits", 2, "`trace` takes --off-cpu"),
+        ("stat --sort runq -e faults -d 1", 2, "add --waits"),
         ("stat --per-thread -x,", 2, "use --by thread; for perf's -x use --csv"),
         ("stat --by process,thread", 2, "one of each"),
         ("stats", 2, "did you mean stat?"),

@@ -204,3 +204,12 @@ def test_a_throttled_cgroup_blames_nobody_when_seen_from_a_pod(new_cgroup, tenan
     first, last = (causes(scrape, "cgroup", cgroup=f"/{limited.folder.name}") for scrape in (before, after))
     assert last["throttled"] - first["throttled"] > 0.3
     assert last["host"] - first["host"] < 0.1 * (last["throttled"] - first["throttled"])
+
+
+def test_a_holder_that_is_no_target_is_named_and_has_no_row(tenant):
+    victim, rival = tenant("victim"), tenant("rival")
+    with running_exporter(*WAITS, "--by", "comm", "-p", victim.pid) as exporter:
+        contend(victim, rival)
+        scrape = exporter.after_a_drain()
+    assert scrape.value("comm_delayed_by_seconds_total", comm="victim", holder_comm="rival") > 0
+    assert {each.labels["comm"] for each in scrape.samples if "comm" in each.labels} == {"victim"}

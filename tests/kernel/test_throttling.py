@@ -93,3 +93,21 @@ def test_throttling_from_while_the_target_slept_explains_nothing(new_quota, new_
         (row,) = session.read().rows()
     assert quota.throttled_ns() > 0 == row.waits.throttled_ns
     assert blame(row)[neighbour.pid] > 0
+
+
+def test_a_task_that_joins_a_used_quota_later_is_throttled_from_the_start(new_quota, new_puppet):
+    quota, earlier, puppet = new_quota("pod"), new_puppet(), new_puppet()
+    quota.limit(2, period_ms=20)
+    quota.add(earlier.pid)
+    earlier.do("spin 10")
+    with ebpmu.Session("faults", pid=puppet.pid, waits=True) as session:
+        for _ in range(3):
+            time.sleep(0.03)
+            session.read()
+        before_ns = quota.throttled_ns()
+        quota.add(puppet.pid)
+        puppet.do(f"cpu {CPU} spin 30")
+        grown_ns, interval = quota.throttled_ns() - before_ns, session.read()
+    (row,) = interval.rows()
+    assert row.waits.throttled_ns > 0.5 * grown_ns - hidden_ns(interval)
+    assert row.waits.causes["idle"] == 0

@@ -135,7 +135,7 @@ def test_the_selected_row_shows_both_directions_beside_their_llc_misses():
     ]
     for key in "/capped":
         press(view, key)
-    assert re.search(r"100% throttled\n.*\n +nobody +nobody\n", screen(view))
+    assert re.search(r"100% throttled\n.*\n +no other row +no other row\n", screen(view))
     assert "LLC" not in screen(view_of(noisy_interval("faults")))
 
 

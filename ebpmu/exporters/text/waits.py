@@ -66,6 +66,8 @@ def _parts(waits: RowWaits, by: Grouping) -> list[tuple[str, int]]:
     for holder, cause, ns in waits.delays:
         unnamed[cause] -= ns if holder else 0
     words = _CAUSES | {Cause.SELF: _OWN.get(by.task_key, "behind its own tasks")}
+    if waits.throttled_ns:
+        words[Cause.UNKNOWN] = "blamed on nobody, since it was throttled"
     holders, least_ns = waits.holders, _LEAST_SHARE * waits.run_queue_ns
     named = [(f"behind {label_of(each.names)}", ns) for each, ns in holders[:_MOST_HOLDERS] if ns >= least_ns]
     parts = sorted(named + [(words[cause], ns) for cause, ns in unnamed.items()], key=lambda part: -part[1])

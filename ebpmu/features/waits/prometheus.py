@@ -62,19 +62,23 @@ class WaitSeries:
                 found[1].sums = add_waits(found[1].sums, thread.waits)
             else:
                 self._held_threads.append(thread)
-        self._add_delays(chain(self._held_delays.items(), counts.delays.items()), find, now)
+        find_holder = find if counts.schema.whole_machine else self._finder(counts, now, admits=False)
+        self._add_delays(chain(self._held_delays.items(), counts.delays.items()), find, find_holder, now)
         if now - self._halved >= HALF_LIFE_SECONDS:
             self._halved = now
             for row in self._rows.values():
                 row.holders.halve()
 
-    def _finder(self, counts: Counts, now: float) -> _Finder:
+    def _finder(self, counts: Counts, now: float, admits: bool = True) -> _Finder:
         labels_of, table = self._labeller.of_tasks(counts), self._table
         known: dict[object, tuple[Labels, _Row] | None] = {}
 
         def look_up(task: ThreadUsage | Task) -> tuple[Labels, _Row] | None:
             if (labels := labels_of(task)) is None:
                 return None
+            if not (admits or labels in self._rows):
+                # It may be no target, and a row of zeros would say that it has never run or waited.
+                return labels, _Row(now, labels[: len(table.shape.task_labels)])
             shown = labels if labels in self._rows else table.admit(labels, now)
             if shown not in self._rows:
                 self._rows[shown] = _Row(now, shown[: len(table.shape.task_labels)])
@@ -86,11 +90,13 @@ class WaitSeries:
 
         return find
 
-    def _add_delays(self, delays: Iterable[tuple[tuple[Task, Task], int]], find: _Finder, now: float) -> None:
+    def _add_delays(
+        self, delays: Iterable[tuple[tuple[Task, Task], int]], find: _Finder, find_holder: _Finder, now: float
+    ) -> None:
         self._held_delays, self._held_ns = Counter(), Counter()
         by_holder: defaultdict[_Row, dict[Labels, int]] = defaultdict(dict)
         for (waiter, holder), ns in delays:
-            waiting, holding = find(waiter), find(holder)
+            waiting, holding = find(waiter), find_holder(holder)
             if not (waiting and holding):
                 self._held_delays[waiter, holder] += ns
                 if waiting:

@@ -15,7 +15,7 @@ from ebpmu.host.processes import read_or_empty
 
 NO_QUOTAS = "CPU quotas cannot be read without the cgroup tree, so a throttled task may blame others"
 _DEFAULT_PERIOD_NS = 100_000_000
-_SPARE_FOLDERS = 1024
+_SPARE_FOLDERS, _FEW_QUOTAS = 1024, 64
 
 
 @dataclass(slots=True)
@@ -55,6 +55,9 @@ class Quotas:
             for path, each in self._quotas.items()
         }
         self._most_folders = 2 * len(self._quotas) + _SPARE_FOLDERS
+        # A COMMAND may yet join any of them.
+        if self._watched is not None and len(self._quotas) <= _FEW_QUOTAS:
+            self._watched.update(self._quotas)
 
     def _find_tree(self) -> Mount | None:
         if self._is_v1:

@@ -48,6 +48,6 @@ def apply_quotas(
         cut_ns = min(open_ns[record.thread], for_others_ns)
         open_ns[record.thread] -= cut_ns
         sums[THROTTLED_NS] = claim(quotas, for_others_ns - cut_ns, cut_ns)
-        sums[IDLE_NS], sums[ESTIMATED_NS] = max(0, sums[IDLE_NS] - sums[THROTTLED_NS]), 0
+        sums[IDLE_NS] = sums[ESTIMATED_NS] = 0  # a CPU is also idle while its only task is throttled
         records[index] = record._replace(sums=tuple(sums))
     return records, delays._replace(delays=kept)
