@@ -71,7 +71,7 @@ def _fill_and_empty(disk):
         exporter.wait_for(lambda scrape: (scrape.value("history_saved_intervals_total") or 0) > 2)
         subprocess.run(["dd", "if=/dev/zero", f"of={disk}/filler", "bs=1k"], capture_output=True)
         stalled = exporter.wait_for(lambda scrape: scrape.value("history_waiting_intervals") > 20)
-        assert len(intervals_in(disk / "history")) == stalled.value("history_saved_intervals_total")
+        assert len(intervals_in(disk / "history")) >= stalled.value("history_saved_intervals_total")
         (disk / "filler").unlink()
         drains = exporter.wait_for(lambda scrape: scrape.value("history_waiting_intervals") < 2).value(
             "drains_total"

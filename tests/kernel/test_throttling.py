@@ -1,12 +1,14 @@
 """A task that its CPU quota holds back, against cpu.stat. The arm64 guest does the same on cgroup v2."""
 
 import time
+from pathlib import Path
 
 import pytest
 
 import ebpmu
 from tests.cgroups import quota_maker
 from tests.kernel.waiting import CPU, blame, hidden_ns, row_of, schedstat, spinner
+from tests.support import wait_until
 
 
 @pytest.fixture
@@ -51,8 +53,12 @@ def test_the_first_throttling_blames_nobody_before_cpu_stat_tells_of_it(new_quot
     with ebpmu.Session("faults", pid=puppet.pid, waits=True) as session:
         quota.limit(2, period_ms=1000)
         quota.add(puppet.pid)
+        used = schedstat(puppet.pid)[0] / 1e9
         puppet.start("forever")
-        time.sleep(0.1)
+        wait_until(
+            lambda: int(Path(f"/proc/{puppet.pid}/schedstat").read_text().split()[0]) / 1e9 > used + 0.002
+        )
+        time.sleep(0.05)  # it is throttled at the next tick
         session.read()
         time.sleep(0.1)
         interval = session.read()

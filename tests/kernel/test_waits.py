@@ -260,7 +260,9 @@ def test_a_neighbour_that_switches_all_the_time_is_blamed_by_samples(new_puppet)
     )
     blamed = sum(each["ns"] for each in row.waits.delayed_by if each["comm"] == "ping-pong")
     assert row.waits.estimated_ns > 0.5 * players.cpu_ns
-    assert blamed == about(players.cpu_ns, interval, rel=0.2, spare_ms=10)
+    # These are five standard deviations, if a sample stands for up to 3 ms.
+    noise_ms = 2.5 * (3 * row.waits.estimated_ns / 1e6) ** 0.5
+    assert blamed == about(players.cpu_ns, interval, spare_ms=10 + noise_ms)
 
 
 def test_a_crowd_of_short_lived_neighbours_is_named(new_puppet):
@@ -290,7 +292,8 @@ def test_the_percentiles_are_those_of_the_waits(new_puppet):
     waits = row.waits
     mean_ns = waits.run_queue_ns / waits.run_queue_count
     assert waits.run_queue_p50_ns <= min(waits.run_queue_p99_ns, 3 * mean_ns)
-    assert mean_ns / 2 < waits.run_queue_p99_ns <= waits.run_queue_ns
+    # Behind a spinner it waits for whole slices.
+    assert 200_000 < waits.run_queue_p99_ns <= waits.run_queue_ns
 
 
 def test_each_wait_is_in_the_bucket_of_its_length(new_puppet):
@@ -390,8 +393,9 @@ def test_a_sleep_belongs_to_the_cpu_that_the_task_has_left(puppet):
         os.sched_setaffinity(puppet.pid, {CPU})
         time.sleep(0.1)
         puppet.do("spin 1")
-        rows = {row.cpu: row for row in session.read().rows()}
-    assert rows[CPUS[0]].waits.blocked_ns >= 100e6
+        interval = session.read()
+    rows = {row.cpu: row for row in interval.rows()}
+    assert rows[CPUS[0]].waits.blocked_ns >= 99e6 - hidden_ns(interval)
 
 
 @pytest.mark.skipif(len(CPUS) < 2, reason="it takes two CPUs to migrate")

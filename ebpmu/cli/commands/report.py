@@ -14,7 +14,7 @@ from ebpmu.cli.filter_options import add_filter_arguments, filter_of
 from ebpmu.cli.options import add_event_argument, add_rows_argument, add_verbose_argument, keyword
 from ebpmu.cli.output import PIPED_WIDTH, Output, tell
 from ebpmu.cli.process_options import add_process_arguments
-from ebpmu.cli.sources import CAPTURE_HELP, read_filtered, require_samples
+from ebpmu.cli.sources import CAPTURE_HELP, is_history, read_filtered, require_samples
 from ebpmu.cli.view_options import add_view_arguments, check_view_options, view_of
 from ebpmu.errors import UsageError
 from ebpmu.exporters.folded import folded_text
@@ -69,6 +69,8 @@ def run(options: argparse.Namespace) -> int:
     form = options.format or _format_of(options.output or "")
     check_view_options(options, form)
     path = newest_capture() if options.capture is None else options.capture
+    if options.processes and is_history(path):
+        raise UsageError("a history has no command lines or exit statuses, so it takes no --processes")
     if form == "capture":
         _save(path, options)
         return 0
