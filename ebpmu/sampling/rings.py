@@ -8,16 +8,16 @@ from ebpmu.host.machine import Machine
 from ebpmu.perf.cpu_rings import CpuRings
 from ebpmu.perf.perf_event import DUMMY, Attr, EventRefusedError, is_frozen
 
-_SMALLEST_BYTES, LARGEST_RING_BYTES = 64 << 10, 4 << 20
+_SMALLEST_BYTES, _LARGEST_BYTES = 64 << 10, 4 << 20
 
 
 class SampleRings:
     """Opens the rings as large as the limit on locked memory allows. `attr` says what else they record."""
 
     def __init__(
-        self, cpus: frozenset[int], attr: Attr, resources: ExitStack, ring_bytes: int = LARGEST_RING_BYTES
+        self, cpus: frozenset[int], attr: Attr, resources: ExitStack, ring_bytes: int | None = None
     ) -> None:
-        self._chosen, self._rings = cpus, CpuRings(DUMMY, attr, ring_bytes, resources)
+        self._chosen, self._rings = cpus, CpuRings(DUMMY, attr, ring_bytes or _LARGEST_BYTES, resources)
         self.cpus, self.take = self._rings.cpus, self._rings.take
         self.on_hotplug: list[Callable[[int], object]] = []
         """These are called with each CPU that gets a new ring, so that they open their events on it."""

@@ -14,7 +14,7 @@ from ebpmu.model.frames import MmapRecord, SidebandRecord
 from ebpmu.model.losses import Loss
 from ebpmu.perf.perf_event import Attr
 from ebpmu.results.profile import Profile
-from ebpmu.sampling.rings import LARGEST_RING_BYTES, SampleRings
+from ebpmu.sampling.rings import SampleRings
 from ebpmu.sampling.sample_tables import SampleEntry, SampleTables
 from ebpmu.sampling.sideband import Sideband
 from ebpmu.symbols.options import NamingOptions
@@ -55,7 +55,7 @@ class TraceContext:
         collector: Collector,
         sideband: Attr,
         naming: NamingOptions,
-        ring_bytes: int = LARGEST_RING_BYTES,
+        ring_bytes: int | None = None,
     ) -> None:
         self.collector, self.plan, self.resources = collector, collector.plan, collector.resources
         self.rings = SampleRings(self.plan.cpus, sideband, self.resources, ring_bytes)

@@ -34,7 +34,7 @@ def test_every_source_and_the_exporter_agree_from_one_drain(backend, puppet, wri
         names, total = (programs.cgroups, programs.containers), ProfileSum(first)
         store = MetricStore(first.counts, None, [Grouping("process")], *names, Limits(1, 300, 100))
         drains, drain = [], programs.drain
-        monkeypatch.setattr(programs, "drain", lambda: drains.append(1) or drain())
+        monkeypatch.setattr(programs, "drain", lambda *given: drains.append(1) or drain(*given))
         for step in (f"pages {PAGES}", f"write {WRITES}", None):
             puppet.do(step) if step else tracer.stop()
             part = tracer.take_part()

@@ -235,6 +235,7 @@ def test_annotate_takes_a_folder_in_either_place(run, spike, monkeypatch):
         ("report --time 14:01 --comm gzip", "in 2026-03-01 14:01:00..14:02:00 has web, db"),
         ("report --time 14:01 --pod db --comm web", "with name web has shop/web"),
         ("report --by process,cpu", "rows by process,cpu need"),
+        ("report --processes", "a history has no command lines"),
         ("diff", "--time 14:02"),
         ("diff --time 13:50", "for the old side, nothing was recorded"),
         ("diff --time 14:02 --comm gzipp", "no task has the name 'gzipp'"),
