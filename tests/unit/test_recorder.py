@@ -213,6 +213,7 @@ def test_200_kills_lose_at_most_the_interval_that_was_being_written(tmp_path):
             os.kill(child, signal.SIGKILL)
             assert os.waitpid(child, 0)[1] == signal.SIGKILL
             saved = len(pipe.read())
+        assert len(list(folder.glob("history-*-journal"))) <= 1
         assert len(intervals_in(folder)) - before in (saved, saved + 1)
 
 

@@ -82,8 +82,9 @@ class HistoryFolder:
         for file in history_files(self.path_of(""))[-1:]:
             if os.path.lexists(f"{(path := self.path_of(file.name))}-journal") and self._is_ours(file.name):
                 uri = f"{Path(path).resolve().as_uri()}?mode=rw"
-                with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as database:
+                with suppress(sqlite3.Error, OSError), closing(sqlite3.connect(uri, uri=True)) as database:
                     database.execute("SELECT count(*) FROM run")
+                    os.unlink(f"{path}-journal")  # SQLite leaves one that had not yet changed the capture
 
     def _is_ours(self, name: str) -> bool:
         with suppress(OSError):
