@@ -11,6 +11,9 @@ from typing import NamedTuple, TypeVar
 
 EBPMU = str(Path(sys.executable).with_name("ebpmu"))
 USUAL_EVENTS = "task-clock,context-switches,cpu-migrations,page-faults"
+# perf finds a tracepoint in tracefs. Where that is not mounted, it is for this command alone.
+_MOUNT_TRACEFS = "mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing"
+WITH_TRACEFS = ["unshare", "--mount", "sh", "-ec", f'{_MOUNT_TRACEFS}; exec "$@"', "-"]
 
 _Result = TypeVar("_Result")
 

@@ -8,18 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.harness import EBPMU, Figure, cpu_seconds_of, interleaved, running
+from benchmarks.harness import EBPMU, WITH_TRACEFS, Figure, cpu_seconds_of, interleaved, running
 
 _PEER = "`perf record -e sched:sched_switch --call-graph dwarf`"
-# perf finds a tracepoint in tracefs, which is mounted for it alone.
-_WITH_TRACEFS = [
-    "unshare",
-    "--mount",
-    "sh",
-    "-ec",
-    'mount -t tracefs none /sys/kernel/tracing; exec "$@"',
-    "-",
-]
 _PERF = ["perf", "record", "--no-bpf-event", "--no-buildid", "--no-buildid-cache", "-e", "sched:sched_switch"]
 # One client makes the server wait for each request. Fifty are redis-benchmark's default.
 _REQUESTS_A_SECOND = {1: 40_000, 50: 150_000}
@@ -63,7 +54,7 @@ def figures(_workload: str, seconds: str = "5", rounds: str = "7") -> Iterator[F
                 commands = {
                     "bare": ask,
                     "ours": [EBPMU, "trace", "--off-cpu", "-g", *traced],
-                    "perf": [*_WITH_TRACEFS, *_PERF, "--call-graph", "dwarf", *traced],
+                    "perf": [*WITH_TRACEFS, *_PERF, "--call-graph", "dwarf", *traced],
                 }
                 arms = {arm: partial(_outcome, each, server.pid, file) for arm, each in commands.items()}
                 yield from _figures_of(clients, *interleaved(dict(arms), int(rounds)).values())

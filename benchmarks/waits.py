@@ -1,21 +1,15 @@
 """The time that --waits adds to a context switch with its wake-up."""
 
 import os
-import shlex
 import tempfile
 from collections.abc import Iterator
 from functools import partial
 
-from benchmarks.harness import EBPMU, USUAL_EVENTS, Figure, added, interleaved
+from benchmarks.harness import EBPMU, USUAL_EVENTS, WITH_TRACEFS, Figure, added, interleaved
 from benchmarks.switches import ROUNDS, per_switch_ns
 
 # It is the one of BCC's libbpf-tools, which is cheaper than the Python one and needs no kernel headers.
 _RUNQLAT = ["stdbuf", "-oL", "/usr/sbin/runqlat"]
-
-
-def _with_tracefs(command: list[str]) -> list[str]:
-    script = f"mount -t tracefs tracefs /sys/kernel/tracing; exec {shlex.join(command)}"
-    return ["unshare", "--mount", "sh", "-c", script]
 
 
 def _under_perf_sched(workload: list[str]) -> float:
@@ -30,7 +24,7 @@ def _under_perf_sched(workload: list[str]) -> float:
             f"{folder}/perf.data",
             "--",
         ]
-        return per_switch_ns(workload, wrap=lambda command: _with_tracefs([*record, *command]))
+        return per_switch_ns(workload, wrap=lambda command: [*WITH_TRACEFS, *record, *command])
 
 
 def figures(workload: str, other_ebpmu: str | None = None) -> Iterator[Figure]:
