@@ -2,6 +2,7 @@
 
 The branches are page faults, and the top-down events are clocks: see the stand-ins in tests/kernel.
 Version 3 is of workloads/phases.c, and has only the machine code of that.
+Version 4 is the history of a program that forks, and then counts in `work` in both processes, on one CPU.
 """
 
 import json
@@ -96,7 +97,32 @@ def test_version_2_opens_as_text_and_as_a_page(report, kind):
     assert name in report(kind, "html")
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "tests/captures").glob("*.ebpmu")))
+def test_version_4_has_its_intervals_waits_samples_and_code(tmp_path):
+    path = shutil.copy(ROOT / "tests/captures/version-4.ebpmu", tmp_path)
+    frames = list(map(json.loads, ebpmu("top", "--replay", path, "--json").stdout.splitlines()))
+    assert (len(frames), frames[2]["time"]) == (5, "2026-12-31T09:13:32.890Z")
+    parent = next(row for row in frames[2]["rows"] if row["pid"] == 6257)
+    waits, holder = parent["waits"], {"pid": 6258, "comm": "pair", "cgroup": "/", "exited": False}
+    assert (parent["cpu_ns"], waits["run_queue_ns"], waits["run_queue_count"]) == (
+        151_403_256,
+        148_410_855,
+        37,
+    )
+    assert waits["delayed_by"] == [holder | {"ns": 148_410_855}]
+    result = json.loads(ebpmu("report", path, "--json").stdout)
+    assert result["totals"] == {"page-faults:u": 151, "cpu-clock": 1_127_630_246, "run-queue": 1_125_314_464}
+    assert [(each["label"], each["samples"]) for each in result["functions"]] == [("work", 21)]
+    instructions = json.loads(ebpmu("annotate", path, "work", "--json").stdout)["instructions"]
+    hot = [
+        (each["text"].split()[0], each["line"]) for each in instructions if each["weights"].get("cpu-clock")
+    ]
+    assert hot == [("addq", 8), ("cmpq", 8)]
+
+
+# Only the recorder writes version 4.
+@pytest.mark.parametrize(
+    "name", sorted(path.name for path in (ROOT / "tests/captures").glob("version-[123]*"))
+)
 def test_what_is_read_is_written_back_under_the_released_keys(name, tmp_path):
     kept, written = shutil.copy(ROOT / "tests/captures" / name, tmp_path), tmp_path / "written"
     with ExitStack() as resources:
