@@ -9,7 +9,7 @@ import time
 from contextlib import ExitStack
 from functools import partial
 
-from ebpmu.errors import Error
+from ebpmu.errors import Error, UnavailableError, shortage_behind
 from ebpmu.host.processes import own_environment, read_or_empty
 from ebpmu.host.sudo import Caller
 
@@ -75,6 +75,8 @@ class Launcher:
                         raise
                     self.pid = spawn(_SHELL, [_SHELL, "--", path, *self._command[1:]], environment)
             except OSError as error:
+                if shortage := shortage_behind(error):  # that is no fault of the command
+                    raise UnavailableError(shortage) from None
                 raise CannotStartError(self._command[0], error.errno) from None
 
     def poll(self, patience_seconds: float = 0) -> int | None:
