@@ -10,7 +10,10 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
 
 from ebpmu.host.polling import wait_readable
 
@@ -38,6 +41,17 @@ def as_nobody(*capabilities):
 def after_mounts(script):
     """A command prefix that changes the mounts for that command alone."""
     return ["unshare", "--mount", "sh", "-ec", f'{script}\nexec "$@"', "sh"]
+
+
+@contextmanager
+def time_zone(name):
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("TZ", name)
+            time.tzset()
+            yield
+    finally:
+        time.tzset()
 
 
 def write_files(folder, files):

@@ -223,11 +223,8 @@ class CountingPrograms:
             for scope, totals in scopes.items():
                 scopes[scope] = CpuTotals(*(self._translated(usage, scope) for usage in totals))
         self._counter_set.add_shared_counts(scopes)
-        offset, form = abi.control.missed_switch_ns
-        before_ns, (self._missed_switch_ns,) = (
-            self._missed_switch_ns,
-            Struct(form).unpack_from(self._control, offset),
-        )
+        before_ns = self._missed_switch_ns
+        (self._missed_switch_ns,) = abi.control.missed_switch_ns.read(self._control)
         return Drained(usages, scopes, lost, monotonic_ns, self._missed_switch_ns - before_ns)
 
     def origins(self, cgroup_ids: set[int]) -> dict[int, Origin]:
@@ -267,7 +264,7 @@ class CountingPrograms:
         return gaps
 
     def losses_so_far(self) -> Counter[str]:
-        by_kind = Struct(abi.control.losses.format).unpack_from(self._control, abi.control.losses.offset)
+        by_kind = abi.control.losses.read(self._control)
         losses = Counter[str]({cause: by_kind[index] for cause, index in _LOSSES.items()})
         losses[Loss.SKIPPED_HOOKS] = sum(program.skipped_runs() for program in self._programs.values())
         losses[Loss.NESTED_IDS] = self._nested_ids.dropped if self._nested_ids else 0

@@ -3,7 +3,6 @@
 import os
 import random
 import sqlite3
-import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
@@ -16,7 +15,7 @@ from ebpmu.capture.history import index
 from ebpmu.capture.history.index import History, gaps_in
 from ebpmu.errors import UsageError
 from ebpmu.results.recorded import stretch_text
-from tests.support import ROOT, wait_until
+from tests.support import ROOT, time_zone, wait_until
 from tests.unit.histories import START, made_up_part, recording
 
 THREE_INTERVALS = Retention(seconds=8 * 15)
@@ -145,12 +144,9 @@ def test_one_capture_is_a_history_whatever_its_name(tmp_path):
 
 
 @pytest.fixture
-def berlin(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
-        time.tzset()
+def berlin():
+    with time_zone("CET-1CEST,M3.5.0,M10.5.0/3"):
         yield
-    time.tzset()
 
 
 @pytest.mark.parametrize(

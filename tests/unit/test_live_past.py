@@ -1,7 +1,6 @@
 """Going back in the live view, on given counts."""
 
 import random
-import time
 import tracemalloc
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -13,6 +12,7 @@ from ebpmu.ui.keys import press
 from ebpmu.ui.recent import KEPT_SECONDS, RecentIntervals
 from ebpmu.ui.state import View
 from ebpmu.ui.typed_time import typed_time
+from tests.support import time_zone
 from tests.unit.intervals import interval_of
 from tests.unit.test_wait_views import screen
 from tests.unit.waiting import noisy_interval
@@ -21,12 +21,9 @@ START = datetime(2026, 3, 1, 23, 58, tzinfo=UTC)
 
 
 @pytest.fixture(autouse=True)
-def _in_utc(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setenv("TZ", "UTC")
-        time.tzset()
+def _in_utc():
+    with time_zone("UTC"):
         yield
-    time.tzset()
 
 
 def frame(second, faults=1):

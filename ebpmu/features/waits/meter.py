@@ -140,10 +140,11 @@ class WaitMeter:
     def _charge_to_cut(self, waiters: list[Waiter]) -> Counter[int]:
         """Returns how much was charged of each open wait that a quota may explain."""
         programs, open_ns = self._programs, Counter[int]()
-        still_waiting = {each for each in waiters if each.ready_ns and not 0 < each.end_ns < programs.cut_ns}
+        blaming = waiters if self._plan.waits else ()
+        still_waiting = {each for each in blaming if each.ready_ns and not 0 < each.end_ns < programs.cut_ns}
         origins = self._counting.origins({each.cgroup for each in still_waiting}) if still_waiting else {}
         for each in waiters:
-            quotas = self._quotas_of(origins, each) if each in still_waiting and self._plan.waits else []
+            quotas = self._quotas_of(origins, each) if each in still_waiting else []
             # cpu.stat tells of throttling only when the period is over.
             if any(
                 quota.is_throttled or programs.cut_ns - each.ready_ns < quota.period_ns for quota in quotas

@@ -70,17 +70,17 @@ class WaitPrograms:
         self._maps = _create_maps(plan, self._machine.cpu_slots(), resources)
         self._control = self._maps["waits_control"].memory(resources)
         self._run_queues = self._maps["run_queues"].memory(resources)
-        self.has_state = has_state_argument()
+        has_state = has_state_argument()
         self.granularity = (
             abi.BY_THREAD if plan.regroup else _GRANULARITIES.get(plan.by.task_key, abi.BY_THREAD)
         )
         settings = counting.target_settings | {
             "granularity": self.granularity,
             "blames": plan.waits,
-            "has_state_argument": self.has_state,
+            "has_state_argument": has_state,
             "asks_proc": plan.names_tasks,
         }
-        hooks = [name for name in _TRACEPOINTS if name != "on_waking" or not self.has_state]
+        hooks = [name for name in _TRACEPOINTS if name != "on_waking" or not has_state]
         names, maps = [*hooks, "flush", "charge_to_cut"], counting.target_maps | self._maps
         request = LoadRequest(_SOURCE, abi.waits_settings, settings, maps, names)
         _, self._programs = loaders.load(request, counting.backend, resources)
@@ -179,9 +179,7 @@ class WaitPrograms:
         return delays
 
     def take_losses(self) -> Counter[str]:
-        by_kind = struct.unpack_from(
-            abi.waits_control.losses.format, self._control, abi.waits_control.losses.offset
-        )
+        by_kind = abi.waits_control.losses.read(self._control)
         before, self._losses = self._losses, Counter({cause: by_kind[at] for cause, at in _LOSSES.items()})
         self._losses[Loss.SKIPPED_HOOKS] = sum(program.skipped_runs() for program in self._programs.values())
         return self._losses - before
