@@ -5,6 +5,7 @@ import random
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 import pytest
 
@@ -12,7 +13,7 @@ from ebpmu.agent.recorder.retention import Retention
 from ebpmu.analysis.filters.time_range import TimeRange
 from ebpmu.analysis.filters.wall_clock import on_the_clock
 from ebpmu.capture.history import index
-from ebpmu.capture.history.index import History, gaps_in
+from ebpmu.capture.history.index import History, gap_between
 from ebpmu.errors import UsageError
 from ebpmu.results.recorded import stretch_text
 from tests.support import ROOT, time_zone, wait_until
@@ -32,6 +33,10 @@ def record(folder, *pieces):
             for number in range(intervals):
                 recorder.add(made_up_part(number, at(start), threads=2))
     return sorted(folder.iterdir())
+
+
+def gaps_in(entries):
+    return [gap for pair in pairwise(entries) if (gap := gap_between(*pair))]
 
 
 def starts(entries):

@@ -5,7 +5,6 @@ import random
 import re
 import shlex
 import sqlite3
-import time
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
@@ -44,7 +43,7 @@ from ebpmu.results.counts import Counts
 from ebpmu.results.profile import Bin, Profile
 from ebpmu.results.recorded import stretch_text
 from ebpmu.results.row import Layout
-from tests.support import ebpmu
+from tests.support import ebpmu, time_zone
 from tests.unit.histories import SOCKET, START, made_up_part, recording
 from tests.unit.intervals import interval_of
 from tests.unit.pages import pages_in, rows, text_of
@@ -114,7 +113,7 @@ def samples_by_function(profile):
 
 
 @pytest.fixture
-def run(capfd, monkeypatch):
+def run(capfd):
     def output_of(name, *arguments):
         """Runs the command in this process, which is ten times as quick."""
         command, parser = {"report": report, "annotate": annotate, "diff": diff}[name], _Parser(name, "", "")
@@ -122,11 +121,8 @@ def run(capfd, monkeypatch):
         assert command.run(parser.parse_args(list(map(str, arguments)))) == 0
         return capfd.readouterr().out
 
-    with monkeypatch.context() as patch:
-        patch.setenv("TZ", "UTC")
-        time.tzset()
+    with time_zone("UTC"):
         yield output_of
-    time.tzset()
 
 
 @pytest.fixture(scope="module")

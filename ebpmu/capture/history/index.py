@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -51,10 +51,6 @@ def gap_between(earlier: Entry, later: Entry) -> Gap | None:
     is_next = later.head.number == earlier.head.number + 1
     is_step = abs((later.start - earlier.end).total_seconds()) > _LEAST_STEP_SECONDS
     return None if is_next and (earlier.file == later.file or not is_step) else Gap(earlier.end, later.start)
-
-
-def gaps_in(entries: Iterable[Entry]) -> list[Gap]:
-    return [gap for pair in pairwise(entries) if (gap := gap_between(*pair))]
 
 
 class History:
