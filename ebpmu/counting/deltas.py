@@ -1,28 +1,25 @@
 """Empties one buffer's delta map and fast slots, and returns what each thread has used."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import cache
 from struct import Struct
 from typing import Any
 
-from ebpmu.bpf.abi import TASK_COMM_LEN, delta, delta_key, fast_slot
+from ebpmu.bpf.abi import delta, delta_key
 from ebpmu.bpf.layout import Field, struct_of
 from ebpmu.bpf.objects import Map
-from ebpmu.counting.maps import FAST_SLOTS
+from ebpmu.counting.fast_slots import KEY_FIELDS, DeltaKey, FastSlots
 from ebpmu.host.processes import decode_name
 from ebpmu.model.counts import Container, ThreadUsage, Usage, add_usage, sum_usage
 from ebpmu.model.grouping import TopologyScope
 
-_Key = tuple[int, int, int, bytes]
 Origin = tuple[str | None, Container | None]
 _Origins = Callable[[set[int]], dict[int, Origin]]
 """It finds the path and the container of each cgroup id."""
 
-_NAME = Field(delta_key.name.offset, f"{TASK_COMM_LEN}s")
-_KEY_FIELDS = delta_key.thread, delta_key.cgroup, delta_key.scope, _NAME
-_KEY = struct_of(delta_key.SIZE, *_KEY_FIELDS)
+_KEY = struct_of(delta_key.SIZE, *KEY_FIELDS)
 _CGROUP_AND_SCOPE = struct_of(delta_key.SIZE, delta_key.cgroup, delta_key.scope)
 _IDS = delta.process, delta.sequence, delta.leader_since_ns, delta.tid, delta.pid
 _NO_TASK = (0, 0, 0, 0, None, None, "")
@@ -32,12 +29,10 @@ class Deltas:
     def __init__(self, maps: dict[str, Map], usage: Struct, resources: ExitStack) -> None:
         self._maps = maps["deltas_0"], maps["deltas_1"]
         self._scopes: list[TopologyScope] = []
-        self._slots = maps["fast_slots"].memory(resources)
-        delta_bytes, slot_bytes = delta.usage.offset + usage.size, fast_slot.usage.offset + usage.size
+        self._slots = FastSlots(maps["fast_slots"], usage, resources)
+        delta_bytes = delta.usage.offset + usage.size
         self._delta_head = struct_of(delta_bytes, *_IDS, delta.exiting, delta.only_thread)
         self._delta_usage = struct_of(delta_bytes, Field(delta.usage.offset, usage.format))
-        self._slot_key = struct_of(slot_bytes, *_KEY_FIELDS)  # a slot begins with its key
-        self._slot_usage = struct_of(slot_bytes, Field(fast_slot.usage.offset, usage.format))
 
     def number_of(self, scope: TopologyScope) -> int:
         """Returns the number that stands for a topology scope in the kernel's keys."""
@@ -48,9 +43,9 @@ class Deltas:
     def take(
         self, buffer: int, cpus: Iterable[int], nested_ids: dict[int, tuple[int, int]], origins_of: _Origins
     ) -> list[ThreadUsage]:
-        slots = [slot for cpu in cpus for slot in self._take_slots(cpu, buffer)]
+        slots = [slot for cpu in cpus for slot in self._slots.take(cpu, buffer)]
         heads: list[tuple[Any, ...]] = []
-        usages: dict[_Key, Usage] = {}
+        usages: dict[DeltaKey, Usage] = {}
         for keys, values in self._maps[buffer].take_all():
             heads += self._delta_head.iter_unpack(values)
             usages.update(zip(_KEY.iter_unpack(keys), self._delta_usage.iter_unpack(values), strict=True))
@@ -79,7 +74,7 @@ class Deltas:
             for where, used in zip(wheres, self._delta_usage.iter_unpack(values), strict=True):
                 usages[where].append(used)
         for cpu in cpus:
-            for key, used in self._take_slots(cpu, buffer):
+            for key, used in self._slots.take(cpu, buffer):
                 usages[key[1:3]].append(used)
 
         origins = origins_of({where[0] for where in usages})
@@ -89,12 +84,3 @@ class Deltas:
             used = sum_usage(first, rest) if rest else first
             taken.append(ThreadUsage(*_NO_TASK, path, self._scopes[scope], False, False, used, container))
         return taken
-
-    def _take_slots(self, cpu: int, buffer: int) -> Iterator[tuple[_Key, Usage]]:
-        size = self._slot_key.size
-        start = (2 * cpu + buffer) * FAST_SLOTS * size
-        slots = self._slots[start : start + FAST_SLOTS * size]
-        self._slots[start : start + len(slots)] = bytes(len(slots))
-        for index, key in enumerate(self._slot_key.iter_unpack(slots)):
-            if key[0]:
-                yield key, self._slot_usage.unpack_from(slots, index * size)

@@ -19,6 +19,7 @@ from ebpmu.counting.living_tasks import LivingTasks
 from ebpmu.counting.maps import create_maps
 from ebpmu.counting.pid_namespaces import NestedIds
 from ebpmu.counting.plan import Plan
+from ebpmu.counting.settings import counting_settings, target_settings
 from ebpmu.counting.targets import InitialTargets
 from ebpmu.host import cgroups, processes
 from ebpmu.host.containers.names import ContainerNames
@@ -28,7 +29,7 @@ from ebpmu.host.limits import allow_descriptors, allow_locked_memory
 from ebpmu.host.machine import Machine
 from ebpmu.model import counts
 from ebpmu.model.counts import FIRST_READING, READING_FIELDS, CpuTotals, ThreadUsage, Usage, sum_usage
-from ebpmu.model.grouping import CGROUP_KEYS, TopologyScope
+from ebpmu.model.grouping import TopologyScope
 from ebpmu.model.losses import Loss
 from ebpmu.perf.cgroup_records import CgroupRecords
 from ebpmu.perf.perf_event import EventRefusedError
@@ -50,7 +51,6 @@ _LOSSES = {
     Loss.MISSED_SWITCHES: abi.LOSS_MISSED_SWITCHES,
     Loss.JOINED_MID_SLICE: abi.LOSS_JOINED_MID_SLICE,
 }
-_GRANULARITIES = {"cpu": abi.BY_CPU, "process": abi.BY_PROCESS} | dict.fromkeys(CGROUP_KEYS, abi.BY_CGROUP)
 # These are all that tasks.h needs to tell a target, in any program.
 _TARGET_MAPS = ("control", "tasks", "initial_targets", "target_cgroup")
 # There is a ring for new cgroups and one for nested ids, and Python's mmap duplicates each one's descriptor.
@@ -65,21 +65,6 @@ class Drained(NamedTuple):
     lost: Counter[str]
     monotonic_ns: int
     missed_switch_ns: int
-
-
-def _target_settings(plan: Plan, namespace: processes.PidNamespace | None) -> dict[str, int]:
-    target = plan.target
-    return {
-        "namespace_device": namespace.device if namespace else 0,
-        "namespace_inode": namespace.inode if namespace else 0,
-        "by_id": target.by_id,
-        "inherit": target.inherit,
-        "by_name": target.comm is not None,
-        "by_user": target.uid is not None,
-        "uid": target.uid or 0,
-        "by_cgroup": len(target.cgroups),
-        "serials_by_id": plan.measures_waits,
-    }
 
 
 class CountingPrograms:
@@ -113,10 +98,10 @@ class CountingPrograms:
         counts_migrations = any(event.resolved.scheduler_field == counts.MIGRATIONS for event in plan.events)
         needed = {"on_migrate": counts_migrations, "on_switch": plan.counts}
         hooks = [name for name in _TRACEPOINTS if needed.get(name, True)]
-        self.target_settings = _target_settings(plan, namespace)
+        self.target_settings = target_settings(plan, namespace)
         self.target_maps = {name: self._maps[name] for name in _TARGET_MAPS}
-        settings, names = self.target_settings | self._settings(), [*hooks, "flush"]
-        request = LoadRequest(_SOURCE, abi.counting_settings, settings, self._maps, names)
+        settings = self.target_settings | counting_settings(plan, counters, self._cpu_slots, has_times)
+        request = LoadRequest(_SOURCE, abi.counting_settings, settings, self._maps, [*hooks, "flush"])
         self.backend, self._programs = loaders.load(request, plan.backend, resources)
         targets = InitialTargets(self._maps["initial_targets"], self._control, namespace is None)
         self._attach(hooks, pattern, targets, resources)
@@ -130,17 +115,6 @@ class CountingPrograms:
         # A CPU that has come online since the counters were opened is picked up by the first drain.
         for cpu in counters.cpus if plan.counts else ():
             self._start(cpu)
-
-    def _settings(self) -> dict[str, int]:
-        # Counts that wait for a later read must not end with a task that has stopped being a target.
-        reads_always = self._plan.target.changes_with_time or self._plan.regroup
-        by_task = _GRANULARITIES.get(self._plan.by.task_key or "cpu", abi.BY_THREAD)
-        return {
-            "counters": len(self._counters.events),
-            "cpu_slots": self._cpu_slots,
-            "plain_reads": self._coverage is not None,
-            "granularity": abi.BY_THREAD if reads_always else by_task,
-        }
 
     def _attach(
         self, hooks: list[str], pattern: NamePattern | None, targets: InitialTargets, resources: ExitStack
