@@ -272,6 +272,7 @@ RAW_TP_PROGRAM int on_switch(u64 *arguments)
 		interrupt_end_slice(cpu);
 		return 0;
 	}
+	cpu->seen_switches++;
 	expected = cpu->running;
 	cpu->running = next;
 	cpu->slice.switches = 1;
@@ -290,8 +291,10 @@ RAW_TP_PROGRAM int on_switch(u64 *arguments)
 	}
 	reads = settings.granularity == BY_THREAD || account.row == NO_ROW || expected != self ||
 		!is_in_row(next, account.row, generation);
-	if (reads)
+	if (reads) {
+		cpu->reads++;
 		read_slice(cpu);
+	}
 	charge(cpu, account, reads);
 	if (expected != self)
 		settle_missed_switch(cpu);

@@ -85,6 +85,8 @@ struct cpu_state {
 	u64 interruptions;	 /* how often a switch or a forced flush has come meanwhile */
 	u64 has_missed_switch;	 /* the slice that is about to be read has one */
 	u64 forks;
+	u64 seen_switches; /* this and the next only grow; Python estimates our cost from them */
+	u64 reads;
 	struct usage baseline;
 	struct usage slice;
 	struct delta blank; /* all zeros, and too large for the stack */
