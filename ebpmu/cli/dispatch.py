@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import sys
+from types import ModuleType
 from typing import NoReturn
 
 from ebpmu.cli.launcher import CannotStartError
@@ -34,27 +35,11 @@ _FOR_WAITS = dict.fromkeys(
     ("--wait", "--waits", "--offcpu", "--off-cpu"),
     "`top`, `stat` and `export` take --waits for the times, and `trace` takes --off-cpu for the stacks",
 )
-_FOR_PERFS = {
-    "-x": "--csv",
-    "-j": "--json",
-    "-G": "--cgroup",
-    "-A": "--by cpu",
-    "--per-thread": "--by thread",
-    "--per-core": "--by core",
-    "--per-socket": "--by socket",
-    "--timeout": "-d",
-    "--comms": "--comm",
-    "--dsos": "--module",
-    "--parent": "--focus",
-    **dict.fromkeys(("-i", "--input", "-s", "--symbol"), "an operand, without a flag"),
-    "--no-children": "no flag, since it is the default",
-    "--stdio": "no flag, since it is the default",
-}
-_FOR_PERFS_COMMANDS = {"record": "trace", "c2c": "sharing", "mem": "sharing", "script": "trace --stream"}
 _EXAMPLES = """examples:
   ebpmu doctor                   does counting work here
   ebpmu top -e page-faults       who causes page faults
   ebpmu trace -g -- ./program    a program's hot functions
+  ebpmu record -F 99 ./program   the same as trace; perf's flags work, or name ours
   ebpmu help stat                a command's flags and examples"""
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
@@ -64,6 +49,10 @@ class _Parser(argparse.ArgumentParser):
         formatter = argparse.RawDescriptionHelpFormatter
         super().__init__(prog, None, description, epilog, formatter_class=formatter, allow_abbrev=False)
 
+    @property
+    def flags(self) -> dict[str, argparse.Action]:
+        return self._option_string_actions
+
     def print_help(self, file: object = None) -> None:
         with Output() as output:
             output.write(self.format_help())
@@ -71,8 +60,6 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments"):
             typed = re.findall(r"(?<= )(?:--[\w-]+|-\w)", message)
-            for flag in filter(_FOR_PERFS.get, typed):
-                message += f"; for perf's {flag} use {_FOR_PERFS[flag]}"
             for flag in filter(_FOR_WAITS.get, typed):
                 message += f"; {_FOR_WAITS[flag]}"
         raise UsageError(f"{message}; see `{self.prog} --help`")
@@ -81,10 +68,12 @@ class _Parser(argparse.ArgumentParser):
 def _nearest_command(typed: str) -> str:
     from difflib import get_close_matches
 
+    from ebpmu.cli.perf_flags.table import COMMANDS
+
     word = typed.strip().lower()
-    if word in _FOR_PERFS_COMMANDS:
-        return f"for perf's {word} use `ebpmu {_FOR_PERFS_COMMANDS[word]}`"
-    if near := get_close_matches(word, _COMMANDS, 1):
+    if word in COMMANDS:
+        return f"for perf's {word} use `ebpmu {COMMANDS[word]}`"
+    if near := get_close_matches(word, [*_COMMANDS, "record"], 1):
         return f"did you mean {near[0]}?"
     return f"choose from {', '.join(_COMMANDS)}"
 
@@ -98,6 +87,33 @@ def _with_times_joined(arguments: list[str]) -> list[str]:
     return joined
 
 
+def _options(name: str, command: ModuleType, arguments: list[str]) -> argparse.Namespace:
+    """Parses the arguments as ours, and only if that fails as perf's."""
+    parser = _Parser(f"ebpmu {name}", command.__doc__, command.EXAMPLES)
+    command.add_arguments(parser)
+    # Otherwise a flag between two optional operands would make the second an error.
+    parse = parser.parse_intermixed_args if name in ("annotate", "diff") else parser.parse_args
+    # The arguments of a COMMAND must stay as they are, and a replay has none.
+    is_replay = name == "top" and "--" not in arguments and "--replay" in " ".join(arguments)
+    if is_replay or name in _WITH_FILTERS:
+        arguments = _with_times_joined(arguments)
+    try:
+        options = parse(arguments)
+        # argparse takes a word with a space, such as --pre='make clean', for the start of a COMMAND.
+        if (words := getattr(options, "command", None)) and words[0].startswith("-") and " " in words[0]:
+            parser.error(f"unrecognized arguments: {words[0]}")
+        return options
+    except UsageError:
+        from ebpmu.cli.perf_flags.translation import translated
+
+        if not (translation := translated(name, arguments, parser.flags)):
+            raise
+    options = parse(translation.arguments)
+    for note in translation.notes:
+        tell(note)
+    return options
+
+
 def _dispatch(arguments: list[str]) -> int:
     if "_ARGCOMPLETE" in os.environ:
         from ebpmu.cli.commands.completion import answer_the_shell
@@ -105,16 +121,11 @@ def _dispatch(arguments: list[str]) -> int:
         answer_the_shell(_COMMANDS)
     if arguments[:1] == ["help"]:
         arguments = [*arguments[1:2], "--help"]
+    if arguments[:1] == ["record"]:
+        arguments = ["trace", *arguments[1:]]
     if arguments and arguments[0] in _COMMANDS:
         command = importlib.import_module(f"ebpmu.cli.commands.{arguments[0]}")
-        parser = _Parser(f"ebpmu {arguments[0]}", command.__doc__, command.EXAMPLES)
-        command.add_arguments(parser)
-        # Otherwise a flag between two optional operands would make the second an error.
-        parse = parser.parse_intermixed_args if arguments[0] in ("annotate", "diff") else parser.parse_args
-        # The arguments of a COMMAND must stay as they are, and a replay has none.
-        is_replay = arguments[0] == "top" and "--" not in arguments and "--replay" in " ".join(arguments)
-        has_times = is_replay or arguments[0] in _WITH_FILTERS
-        options = parse(_with_times_joined(arguments[1:]) if has_times else arguments[1:])
+        options = _options(arguments[0], command, arguments[1:])
         if getattr(options, "event_files", None) is not None:
             from ebpmu.events.vendor.folder import use_folder
 

@@ -5,6 +5,7 @@ import re
 
 from ebpmu.analysis.function_ratios import FunctionRatios
 from ebpmu.analysis.functions import Functions
+from ebpmu.cli.output import tell
 from ebpmu.cli.sources import require_samples
 from ebpmu.errors import UsageError
 from ebpmu.exporters.text.view import BY_FUNCTION, BY_MODULE, BY_SHARE, BY_TOTAL, View
@@ -20,6 +21,12 @@ _SYNONYMS = {
     **dict.fromkeys(("name", "symbol", "sym"), BY_FUNCTION),
     "dso": BY_MODULE,
 }
+# perf sums the samples by its keys, and orders the sums by their share.
+_PERFS_KEYS = {"comm", "pid", "tid", "cpu", "socket", "cgroup", "parent", "srcline", "srcfile", "dso", "sym"}
+_UNLIKE_PERF = (
+    "unlike perf's, this --sort only orders the rows, which are functions; "
+    "--comm, --pid and --module choose among the samples, and --by groups the exact totals"
+)
 
 
 def add_view_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,9 +71,15 @@ def _sort_key(typed: str, profile: Profile) -> str:
     keys = {key: key for key in (*_KEYS, *ratios.events, *(column.key for column in ratios.columns))}
     spellings = _SYNONYMS | {column.title: column.key for column in ratios.columns} | keys
     folded = {fold_name(spelling): key for spelling, key in spellings.items()}
+    perfs = set(typed.lower().replace("symbol", "sym").replace(",", " ").split())
+    if len(perfs) > 1 and perfs - {"dso", "overhead"} == {"sym"}:
+        return BY_SHARE
     if not (key := spellings.get(typed) or folded.get(fold_name(typed))):
         is_event = fold_name(typed) in {fold_name(each.name) for each in profile.counts.events}
         is_ratio = not ratios.columns and re.search("ipc|mpki|miss", fold_name(typed))
         hint = f"; {_NEEDS_RATIOS}" if is_event or is_ratio else ""
+        hint = hint or (f"; {_UNLIKE_PERF}" if perfs & _PERFS_KEYS else "")
         raise UsageError(f"cannot sort by {typed!r}; choose from {', '.join(keys)}{hint}")
+    if perfs & _PERFS_KEYS:
+        tell(f"the order is by the {key}'s name: {_UNLIKE_PERF}")
     return key

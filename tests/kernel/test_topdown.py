@@ -137,7 +137,7 @@ def test_what_is_missing_is_named_and_the_command_does_not_run(machine, tmp_path
     [
         (["stat", "--topdown=3"], "'3' is no level; choose 1 or 2;"),
         (["top", "--topdown="], "'' is no level"),
-        (["stat", "--topdown", "ls"], "put -- before a COMMAND"),
+        (["top", "--topdown", "ls"], "put -- before a COMMAND"),
         (["trace", "--stream", "--topdown"], "it takes no --topdown"),
     ],
 )
