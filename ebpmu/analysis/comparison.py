@@ -21,17 +21,18 @@ from ebpmu.analysis.hotspots import (
 from ebpmu.analysis.matching import stable_name, successors
 from ebpmu.analysis.sampling_error import DEVIATIONS, longest_period, typical_period
 from ebpmu.analysis.switches import has_switches, ranked_user_functions
+from ebpmu.model.counts import EventInfo
 from ebpmu.model.frames import Module, is_kernel_address
 from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT
 from ebpmu.results.columns import Column, Quantity, columns_of
 from ebpmu.results.profile import Bin, Profile
 
 UNNAMED = "[unnamed]"
-_SAME_LENGTH = 0.01
+SAME_LENGTH = 0.01
 _REPEATABLE = re.compile(r"(instructions|branches|(page|minor|major)-faults|mem)(:|/|$)")
-_BETWEEN_RUNS = 0.1
+BETWEEN_RUNS = 0.1
 """A function's time or misses differ by so much from one run of a program to the next."""
-_BUSY_MACHINE, _FEWEST_FOR_A_FACTOR = 1.5, 50
+BUSY_MACHINE, _FEWEST_FOR_A_FACTOR = 1.5, 50
 
 
 class Total(NamedTuple):
@@ -94,7 +95,7 @@ def compare(old: Profile, new: Profile, per_second: bool | None = None) -> Compa
     """Compares whole runs of a command as they are, and by default windows of unequal length per second."""
     seconds = old.counts.seconds, new.counts.seconds
     if per_second is None:
-        are_equal = abs(seconds[0] - seconds[1]) <= _SAME_LENGTH * max(seconds)
+        are_equal = abs(seconds[0] - seconds[1]) <= SAME_LENGTH * max(seconds)
         per_second = not (are_equal or (_is_whole_run(old) and _is_whole_run(new)))
     per_second = per_second and min(seconds) > 0
     pairs = list(_column_pairs(old, new))
@@ -114,7 +115,7 @@ def compare(old: Profile, new: Profile, per_second: bool | None = None) -> Compa
                 after,
                 matcher.changes(_ranking(old, new, before, after), before, after),
                 matcher.changes(ranked_python_functions, before, after),
-                _is_repeatable(after),
+                is_repeatable(after.event),
             )
             for before, after in sampled
         ],
@@ -128,8 +129,9 @@ def _ranking(old: Profile, new: Profile, before: Column, after: Column) -> Ranki
     return partial(ranked_user_functions, keeps_others=True) if are_switches else ranked_functions
 
 
-def _is_repeatable(column: Column) -> bool:
-    return bool(column.event and _REPEATABLE.match(column.event.canonical))
+def is_repeatable(event: EventInfo | None) -> bool:
+    """Tells whether the same work causes the same count, however fast the machine is."""
+    return bool(event and _REPEATABLE.match(event.canonical))
 
 
 def _is_whole_run(profile: Profile) -> bool:
@@ -221,7 +223,7 @@ class _Matcher:
         }
 
     def changes(self, ranking: Ranking, *columns: Column) -> list[FunctionChange]:
-        events, is_repeatable = [column.key for column in columns], _is_repeatable(columns[1])
+        events, repeats = [column.key for column in columns], is_repeatable(columns[1].event)
         groups: dict[tuple[Module, str], tuple[list[Bin], list[Bin]]] = {}
         module_names: dict[Module, str] = {}
         for side, profile in enumerate(self._profiles):
@@ -236,7 +238,7 @@ class _Matcher:
         periods = list(map(self._period, self._profiles, events, wholes))
         longest = list(map(longest_period, self._profiles, events))
         changes = [
-            self._change(label, module_names[module], sides, totals, periods, longest, is_repeatable)
+            self._change(label, module_names[module], sides, totals, periods, longest, repeats)
             for (module, label), sides in groups.items()
         ]
         return sorted(
@@ -281,7 +283,7 @@ class _Matcher:
             )
 
         difference = new.weight / self._divisors[1] - old.weight / self._divisors[0]
-        in_weight = differ(*self._divisors, 0 if is_repeatable else _BETWEEN_RUNS)
+        in_weight = differ(*self._divisors, 0 if is_repeatable else BETWEEN_RUNS)
         rests = [total - weight for total, weight in zip(totals, weights, strict=True)]
         follows_total = in_weight and not is_repeatable and self._moved_alike(weights, rests, periods)
         verdicts = in_weight and not follows_total, differ(*totals), follows_total
@@ -301,8 +303,8 @@ class _Matcher:
             for before, after in (weights, rests)
         )
         # Two standard errors, since the doubt must go against calling a change harmless.
-        tolerance = _BETWEEN_RUNS + 2 * sqrt(sum(1 / each for each in samples))
-        return abs(own) <= log(_BUSY_MACHINE) and abs(own - others) <= tolerance
+        tolerance = BETWEEN_RUNS + 2 * sqrt(sum(1 / each for each in samples))
+        return abs(own) <= log(BUSY_MACHINE) and abs(own - others) <= tolerance
 
 
 def _beyond_noise(old: float, old_period: float, new: float, new_period: float, least: float) -> bool:

@@ -23,7 +23,7 @@ def diff_text(comparison: Comparison, most_rows: int, width: int, is_verbose: bo
         [layout.fit(heading, width) for heading in headings],
         list(_totals(comparison)),
         *(list(_functions(comparison, event, most_rows, width)) for event in comparison.events),
-        layout.paragraph(_remarks(comparison, is_verbose), width),
+        layout.paragraph(diff_remarks(comparison, is_verbose), width),
     ]
     return layout.joined(sections)
 
@@ -35,7 +35,7 @@ def _when(profile: Profile) -> str:
     )
 
 
-def _remarks(comparison: Comparison, is_verbose: bool = True) -> list[str]:
+def diff_remarks(comparison: Comparison, is_verbose: bool = True) -> list[str]:
     # A history's first line has its stretch, as the heading does.
     old, new = (
         caveats(replace(each, notes=()), is_verbose)[bool(each.history) :]
@@ -103,6 +103,22 @@ def _functions(comparison: Comparison, event: EventChange, most_rows: int, width
         yield from _table(comparison, event, event.python_functions, "Python function", most_rows, width)
 
 
+def function_heading(
+    comparison: Comparison, event: EventChange, functions: list[FunctionChange], noun: str
+) -> str:
+    """Returns what follows the event's name above a table of functions."""
+    changed = [each for each in functions if each.is_change or each.follows_total]
+    unit = " in ms" if kind_of(comparison.new, event.column.key) == Quantity.TIME else ""
+    basis = " per second" if comparison.is_per_second else ""
+    with_total = sum(each.follows_total for each in changed)
+    verdict = f"{len(changed) - with_total:,} of {len(functions):,}" if len(changed) > with_total else "none"
+    noise = "sampling noise" if event.is_repeatable else "sampling noise and 10%"
+    heading = f"{unit}{basis} by {noun}: {verdict} changed beyond {noise}"
+    if with_total:
+        heading += f", apart from {with_total:,} (*) that moved with all the code, as on a busier machine"
+    return heading
+
+
 def _table(
     comparison: Comparison,
     event: EventChange,
@@ -113,20 +129,17 @@ def _table(
 ) -> Iterator[str]:
     changed = [each for each in functions if each.is_change or each.follows_total]
     steady = sorted(functions[len(changed) :], key=lambda each: -max(each.old.share, each.new.share))
-    unit = " in ms" if kind_of(comparison.new, event.column.key) == Quantity.TIME else ""
-    basis = " per second" if comparison.is_per_second else ""
-    with_total = sum(each.follows_total for each in changed)
-    verdict = f"{len(changed) - with_total:,} of {len(functions):,}" if len(changed) > with_total else "none"
-    noise = "sampling noise" if event.is_repeatable else "sampling noise and 10%"
-    heading = f"{event.column.title}{unit}{basis} by {noun}: {verdict} changed beyond {noise}"
-    if with_total:
-        heading += f", apart from {with_total:,} (*) that moved with all the code, as on a busier machine"
+    heading = event.column.title + function_heading(comparison, event, functions, noun)
     yield from layout.wrapped(heading, width)
     shown = (changed + steady)[: most_rows or None]
     if shown:
         lines = [["OLD", "NEW", "CHANGE", "SHARE", "FUNCTION", "MODULE"]]
         lines += (
-            [*_amounts(comparison, event, each), each.label, layout.fit_module(each.module, width // 6)]
+            [
+                *function_amounts(comparison, event, each),
+                each.label,
+                layout.fit_module(each.module, width // 6),
+            ]
             for each in shown
         )
         yield from layout.function_table(lines, 4, width)
@@ -135,7 +148,7 @@ def _table(
         yield f"[{counted(rest, 'more function')}, {hidden or 'none'} of them changed; --rows 0 shows all]"
 
 
-def _amounts(comparison: Comparison, event: EventChange, function: FunctionChange) -> list[str]:
+def function_amounts(comparison: Comparison, event: EventChange, function: FunctionChange) -> list[str]:
     scale = 1e6 if kind_of(comparison.new, event.column.key) == Quantity.TIME else 1
     old, new = (
         side.weight / scale / (profile.counts.seconds if comparison.is_per_second else 1)
@@ -179,7 +192,7 @@ def diff_document(comparison: Comparison) -> Document:
         "python_functions": [
             _fields(event, each) for event in comparison.events for each in event.python_functions
         ],
-        "warnings": _remarks(comparison),
+        "warnings": diff_remarks(comparison),
     }
 
 

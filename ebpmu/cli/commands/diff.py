@@ -1,35 +1,56 @@
-"""Compares two captures, or two stretches of a history: their exact totals, and then their functions."""
+"""Compares two captures, stretches of a history or files of `stat --json`: totals, and then functions."""
 
 import argparse
+import os
 
-from ebpmu.analysis.comparison import compare
+from ebpmu.analysis.comparison import Comparison, compare
 from ebpmu.analysis.filters.filter import Filter
+from ebpmu.capture.header import is_capture
 from ebpmu.cli.filter_options import add_filter_arguments, filter_of, time_range
 from ebpmu.cli.options import add_rows_argument, add_verbose_argument, duration, keyword
-from ebpmu.cli.output import PIPED_WIDTH, Output
+from ebpmu.cli.output import PIPED_WIDTH, Output, tell
 from ebpmu.cli.sources import is_history, read_filtered
 from ebpmu.errors import UsageError
-from ebpmu.exporters.diff import diff_document, diff_text
+from ebpmu.exporters.diff import diff_document, diff_remarks, diff_text
 from ebpmu.exporters.json import json_line
+from ebpmu.features.gate.capture import side_of_capture
+from ebpmu.features.gate.limits import Limit
+from ebpmu.features.gate.markdown import markdown
+from ebpmu.features.gate.report import failure_lines, gate_fields, judgement_text, remarks, stat_diff_document
+from ebpmu.features.gate.stat_file import is_stat_file, read_stat_file
+from ebpmu.features.gate.verdict import Judgement, judge
 from ebpmu.results.profile import Profile
 
 EXAMPLES = """examples:
   ebpmu diff before.ebpmu after.ebpmu               what a change to the code did
   ebpmu diff --per second quiet.ebpmu busy.ebpmu    rates in place of amounts
+  ebpmu diff old.json new.json --fail-above instructions=1%    a gate for CI
   ebpmu diff /var/lib/ebpmu --pod shop/web --time 14:02 --before 10m"""
 
 _DEFAULT_BEFORE_SECONDS = 600.0
+_STATUSES = {"pass": 0, "error": 2, "fail": 3}
+
+
+def _limit(text: str) -> Limit:
+    try:
+        return Limit.parse(text)
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("old", metavar="OLD", help="a capture, or a folder of `export --record`")
+    add("old", metavar="OLD", help="a capture, a file of `stat --json`, or a folder of `export --record`")
     add("new", nargs="?", metavar="NEW", help="another, perhaps of a rebuilt program (default: OLD again)")
     old = parser.add_mutually_exclusive_group().add_argument
     help_ = "in one history, compare --time with so long a stretch just before it (default: 10m)"
     old("--before", type=duration("s"), metavar="TIME", help=help_)
     old("--old-time", type=time_range, metavar="FROM..TO", help="the stretch of OLD, if it is not --time")
-    add("--json", action="store_true", help="print JSON, with every function")
+    help_ = "exit with status 3 if EVENT, or any event, rose beyond both this limit and the noise; repeatable"
+    add("--fail-above", action="append", default=[], type=_limit, metavar="[EVENT=]PERCENT", help=help_)
+    form = parser.add_mutually_exclusive_group().add_argument
+    form("--json", action="store_true", help="print JSON, with every function")
+    form("--markdown", action="store_true", help="print Markdown, for a pull request")
     default = "run for whole runs of a command or for equal durations, or else second"
     add("--per", type=keyword, choices=("run", "second"), help=f"default: {default}")
     add_rows_argument(parser)
@@ -74,12 +95,70 @@ def _stretches(options: argparse.Namespace, chosen: Filter) -> tuple[Profile, Pr
     return read_two_stretches(path, chosen, options.old_time or options.before or _DEFAULT_BEFORE_SECONDS)
 
 
+def _are_stat_files(options: argparse.Namespace) -> bool:
+    paths = [path for path in (options.old, options.new) if path is not None]
+    if not any(map(is_stat_file, paths)):
+        return False
+    if options.new is None:
+        raise UsageError("name a second file of `stat --json`")
+    if any(is_capture(path) or os.path.isdir(path) for path in paths):
+        raise UsageError(
+            "a capture cannot be compared with a file of `stat --json`, since sampling adds to the counts"
+        )
+    if any(filter_of(options)) or options.old_time or options.before:
+        raise UsageError("filters need captures; a file of `stat --json` is compared by its totals")
+    return True
+
+
+def _of_stat_files(options: argparse.Namespace, per_second: bool | None, width: int) -> tuple[Judgement, str]:
+    judgement = judge(
+        read_stat_file(options.old), read_stat_file(options.new), options.fail_above, per_second
+    )
+    if options.json:
+        return judgement, json_line(stat_diff_document(judgement) | gate_fields(judgement))
+    if options.markdown:
+        return judgement, markdown(judgement, None, [], options.rows)
+    return judgement, judgement_text(judgement, width, only_gated=False)
+
+
+def _judged(options: argparse.Namespace, comparison: Comparison) -> Judgement:
+    old, new = comparison.old, comparison.new
+    if options.fail_above and any(each.selection and each.selection.code for each in (old, new)):
+        raise UsageError("--fail-above judges the totals, which --module and --focus do not narrow")
+    sides = []
+    for path, profile in ((options.old, old), (options.new or options.old, new)):
+        unfiltered = read_filtered(path, Filter()) if profile.selection and not profile.history else profile
+        sides.append(side_of_capture(path, profile, unfiltered, with_idle=not (old.history or new.history)))
+    # Rates would hide the regression of a command that does more work and takes longer.
+    is_open = options.per is None and any(side.is_whole for side in sides)
+    return judge(sides[0], sides[1], options.fail_above, None if is_open else comparison.is_per_second)
+
+
+def _of_captures(
+    options: argparse.Namespace, per_second: bool | None, width: int
+) -> tuple[Judgement | None, str]:
+    comparison = compare(*_profiles(options), per_second)
+    judgement = _judged(options, comparison) if options.fail_above or options.markdown else None
+    if options.json:
+        return judgement, json_line(diff_document(comparison) | gate_fields(judgement))
+    if judgement and options.markdown:
+        return judgement, markdown(
+            judgement, comparison, diff_remarks(comparison, options.verbose), options.rows
+        )
+    text = diff_text(comparison, options.rows, width, options.verbose)
+    return judgement, text + (f"\n{judgement_text(judgement, width, only_gated=True)}" if judgement else "")
+
+
 def run(options: argparse.Namespace) -> int:
     per_second = None if options.per is None else options.per == "second"
-    comparison = compare(*_profiles(options), per_second)
+    compared = _of_stat_files if _are_stat_files(options) else _of_captures
     with Output() as output:
-        if options.json:
-            output.write(json_line(diff_document(comparison)))
-        else:
-            output.write(diff_text(comparison, options.rows, output.width or PIPED_WIDTH, options.verbose))
-    return 0
+        judgement, text = compared(options, per_second, output.width or PIPED_WIDTH)
+        output.write(text)
+    if not (judgement and judgement.verdict):
+        return 0
+    # A job's log should say why it failed, also when the result went to a file.
+    if options.json or options.markdown or judgement.errors:
+        for line in (*remarks(judgement), *failure_lines(judgement)):
+            tell(line)
+    return _STATUSES[judgement.verdict]
