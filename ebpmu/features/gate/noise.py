@@ -51,5 +51,12 @@ def measured_noise(old: Sequence[float], new: Sequence[float], step: float) -> f
     return max(margin, _margin(sum(parts), degrees))
 
 
+def paired_noise(old: Sequence[float], new: Sequence[float], step: float) -> float:
+    """Returns the margin of a paired t-test, in which a drift that both runs of a pair met cancels out."""
+    differences = [after - before for before, after in zip(old, new, strict=True)]
+    variance = max(statistics.variance(differences), 2 * _ROUNDING_VARIANCE * step**2)
+    return _margin(variance / len(differences), len(differences) - 1)
+
+
 def _margin(variance: float, degrees: float) -> float:
     return critical_t(min(int(degrees + 1e-9), _MOST_DEGREES)) * math.sqrt(variance)

@@ -15,6 +15,8 @@ _SUMMARIES = {
 
 
 def summary(judgement: Judgement) -> str | None:
+    if judgement.verdict == "pass" and not all(check.sees_limit for check in judgement.gated):
+        return "gate passed, but the noise is larger than a limit"
     return judgement.verdict and f"gate {_SUMMARIES[judgement.verdict]}"
 
 

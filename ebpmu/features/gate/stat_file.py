@@ -100,7 +100,10 @@ def _documents(path: str) -> Iterator[Document]:
             if not isinstance(document, dict) or not {"schema", "events"} <= document.keys():
                 raise UsageError(f"{path!r} holds something other than a result of stat; {_REMEDY}")
             if document["schema"] != SCHEMA:
-                raise UsageError(f"{path!r} does not have schema {SCHEMA}; if it is newer, upgrade ebpmu")
+                raise UsageError(
+                    f"{path!r} has schema {document['schema']!r:.20}, not {SCHEMA}; "
+                    "if it is from a newer release, upgrade ebpmu"
+                )
             if (document.get("filter") or {}).get("code"):
                 raise UsageError(f"{path!r} is a report of some code only, but its totals are of all code")
             yield document

@@ -11,7 +11,7 @@ from ebpmu.analysis.comparison import BUSY_MACHINE, SAME_LENGTH, is_repeatable, 
 from ebpmu.analysis.sampling_error import DEVIATIONS
 from ebpmu.errors import UsageError
 from ebpmu.features.gate.limits import Limit, named_by, without_modifiers
-from ebpmu.features.gate.noise import measured_noise
+from ebpmu.features.gate.noise import measured_noise, paired_noise
 from ebpmu.features.gate.runs import ALWAYS_MEASURED, ELAPSED, Side, identity
 from ebpmu.features.gate.trust import side_errors, side_warnings, why_uncounted
 from ebpmu.model.counts import EventInfo
@@ -199,6 +199,8 @@ def _check(old: Side, new: Side, pair: _Pair, limit: Fraction | None, per_second
     is_assumed = len(old.runs) == len(new.runs) == 1
     if is_assumed:
         noise = _assumed_noise(event, before / step, is_steady) * step
+    elif not is_steady and len(old.runs) == len(new.runs) and _took_turns(old, new):
+        noise = paired_noise(values[0], values[1], step)
     else:
         noise = measured_noise(values[0], values[1], step)
         if not (is_steady or _took_turns(old, new)):
