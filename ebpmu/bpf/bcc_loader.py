@@ -74,7 +74,10 @@ def load_programs(request: LoadRequest, resources: ExitStack) -> dict[str, Progr
         errors = [line for line in compiler.stderr.splitlines() if "error" in line.lower()]
         problem = errors[0] if errors else compiler.stderr
         raise UnavailableError(f"BCC cannot compile {request.source.name}: {problem}")
-    return {
-        name: Program.load(name, request.type, bytes.fromhex(code), resources)
-        for name, code in json.loads(compiler.stdout).items()
-    }
+    programs = dict[str, Program]()
+    for name, code in json.loads(compiler.stdout).items():
+        if name in request.copies:
+            programs |= request.load_copies(name, bytes.fromhex(code), resources)
+        else:
+            programs[name] = Program.load(name, request.type, bytes.fromhex(code), resources)
+    return programs

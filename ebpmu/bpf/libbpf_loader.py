@@ -10,6 +10,7 @@ from functools import cache
 from ebpmu.bpf.load_request import LoaderMissingError, LoadRequest
 from ebpmu.bpf.objects import Program, ProgramRejectedError
 from ebpmu.errors import shortage_behind
+from ebpmu.host import uapi
 from ebpmu.host.limits import require_descriptors
 from ebpmu.host.packages import LIBBPF, install_hint
 from ebpmu.host.syscalls import address_of, is_loading_denied, refusal
@@ -28,6 +29,8 @@ _SIGNATURES = {
     "bpf_program__name": (c_char_p, [c_void_p]),
     "bpf_program__set_autoload": (c_int, [c_void_p, c_bool]),
     "bpf_program__set_log_buf": (c_int, [c_void_p, c_void_p, c_size_t]),
+    "bpf_program__insns": (c_void_p, [c_void_p]),
+    "bpf_program__insn_cnt": (c_size_t, [c_void_p]),
     "bpf_program__fd": (c_int, [c_void_p]),
 }
 
@@ -86,9 +89,15 @@ def load_programs(request: LoadRequest, resources: ExitStack) -> dict[str, Progr
             text = log.partition(b"\0")[0].decode(errors="replace")
             raise ProgramRejectedError(path.name, text or os.strerror(-result))
         _check(result)
-        return {
-            name: Program(os.dup(libbpf.bpf_program__fd(programs[name])), resources)
-            for name in request.programs
-        }
+        taken = dict[str, Program]()
+        for name in request.programs:
+            if name in request.copies:
+                # Loading has put the maps' descriptors into the instructions.
+                size = libbpf.bpf_program__insn_cnt(programs[name]) * ctypes.sizeof(uapi.bpf_insn)
+                instructions = ctypes.string_at(libbpf.bpf_program__insns(programs[name]), size)
+                taken |= request.load_copies(name, instructions, resources)
+            else:
+                taken[name] = Program(os.dup(libbpf.bpf_program__fd(programs[name])), resources)
+        return taken
     finally:
         libbpf.bpf_object__close(loaded)

@@ -27,6 +27,8 @@ from ebpmu.results.counts_sum import CountsSum
 from ebpmu.results.row import Layout
 
 MOST_ENDED_THREADS = 20_000
+# With hundreds of events, fewer threads fit in the same memory.
+_MOST_ENDED_FIELDS = 1 << 24
 
 
 class FactFinder(Protocol):
@@ -50,6 +52,16 @@ class WaitMeter(Protocol):
 
     def finish(self, total: CountsSum) -> tuple[list[ThreadUsage], dict[int, int]]:
         """Adds the time that threads have slept since they ran. Returns the sleepers and the I/O delays."""
+
+
+class TracepointMeter(Protocol):
+    """Counts the tracepoints that have no counter. It is in `features/tracepoints`."""
+
+    def before_drain(self) -> None:
+        """Ends the interval of the hits."""
+
+    def add_hits(self, drained: Drained) -> Drained:
+        """Returns a drain with the hits of that interval."""
 
 
 class Collector:
@@ -84,19 +96,25 @@ class Collector:
                     plan, counter_set, self.programs, resources
                 )
                 self._wait_meter, self.schema = meter, replace(self.schema, has_io_waits=meter.has_io)
+            self._tracepoints: TracepointMeter | None = None
+            if counter_set.hooks and plan.counts:
+                self._tracepoints = feature_module("tracepoints", "meter").TracepointMeter(
+                    plan, counter_set, self.programs, resources
+                )
             self.resources = resources.pop_all()
         self._release = weakref.finalize(self, self.resources.close)
         _open_collectors.add(self)
         self.notes = plan.notes + (self._wait_meter.notes if self._wait_meter else ())
-        self._most_ended = MOST_ENDED_THREADS if may_merge_rows or not self.schema.has_task_rows else None
+        most_ended = min(MOST_ENDED_THREADS, _MOST_ENDED_FIELDS // len(self.schema.empty))
+        self._most_ended = most_ended if may_merge_rows or not self.schema.has_task_rows else None
         self._sum = CountsSum(self._most_ended)
         self._unread_io = Counter[int]()
         self._earlier_processes: dict[int, Process] = {}
         self._missed_switch_ns = self._unread_ns = 0
         self.fact_finder: FactFinder | None = None
         self._began_ns = self.drained_ns = self.programs.started_ns
-        if self._wait_meter:
-            self.read()  # counting began before the waits did
+        if self._wait_meter or self._tracepoints:
+            self.read()  # counting began before they did
 
     @property
     def is_open(self) -> bool:
@@ -134,9 +152,13 @@ class Collector:
             containers = self.programs.containers
             version = containers.version
             meter = self._wait_meter
+            if self._tracepoints:
+                self._tracepoints.before_drain()
             drained = self.programs.drain(meter.cut if meter else None)
             if meter:
                 drained = meter.add_waits(drained, self._sum)
+            if self._tracepoints:
+                drained = self._tracepoints.add_hits(drained)
             threads, cpus, lost, self.drained_ns, missed_switch_ns = drained
             self._missed_switch_ns += missed_switch_ns
             known = ChainMap(self._sum.processes, self._earlier_processes)

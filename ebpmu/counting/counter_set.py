@@ -1,7 +1,8 @@
 """Opens a plan's events, and says where the counts of each stand in a Usage.
 
 After the scheduler's fields come the readings that BPF takes, once for each core type so that none is ever
-scaled across kinds, then the readings of shared events, and last those of off-cpu and run-queue.
+scaled across kinds. Then come those of shared events, of the tracepoints that programs count, and last of
+off-cpu and run-queue.
 """
 
 from contextlib import ExitStack
@@ -9,6 +10,7 @@ from functools import partial
 
 from ebpmu.counting.plan import Plan
 from ebpmu.events.event import Event, ResolvedEvent, Summand
+from ebpmu.events.hooks import counted_by_programs
 from ebpmu.events.pmus import Pmus
 from ebpmu.host.limits import allow_descriptors
 from ebpmu.host.machine import Machine
@@ -38,7 +40,13 @@ class CounterSet:
         self.topology = Topology(machine, [pmu.cpus for pmu in pmus.cores])
         online = plan.cpus & machine.online_cpus()
         events = [*plan.events, *plan.topdown_events]
+        hooks = dict.fromkeys(
+            each.resolved.hook for each in counted_by_programs(events) if each.resolved.hook
+        )
+        self.hooks = list(hooks)
+        """Programs count these tracepoints. One's index here is its slot."""
         to_read = [each for each in events if each.info().available and each.resolved.scheduler_field is None]
+        to_read = [each for each in to_read if each.resolved.hook not in hooks]
         counters = sum(len(each.cpus or online) for event in to_read for each in event.resolved.encodings)
         allow_descriptors(counters + 2 * len(online))
 
@@ -55,7 +63,9 @@ class CounterSet:
 
         self._section = READING_FIELDS * len(self.counters.events)
         self._first_shared = FIRST_READING + self._section * self.topology.core_types
-        self.empty: Usage = (0,) * (self._first_shared + READING_FIELDS * len(self.shared.events))
+        self.first_hook = self._first_shared + READING_FIELDS * len(self.shared.events)
+        self._hook_positions = {hook: self.first_hook + READING_FIELDS * at for at, hook in enumerate(hooks)}
+        self.empty: Usage = (0,) * (self.first_hook + READING_FIELDS * len(hooks))
         wait_columns = []
         for name in (OFF_CPU_EVENT, RUN_QUEUE_EVENT) if plan.wait_events else ():
             wait_columns.append(
@@ -94,6 +104,8 @@ class CounterSet:
         return None
 
     def _positions(self, event: Event) -> tuple[int, ...]:
+        if event.resolved.hook in self._hook_positions:
+            return (self._hook_positions[event.resolved.hook],)
         if event in self.counters.events:
             first = FIRST_READING + READING_FIELDS * self.counters.events.index(event)
             return tuple(range(first, self._first_shared, self._section))

@@ -6,13 +6,15 @@ from typing import NamedTuple
 from ebpmu.bpf.loaders import checked_backend
 from ebpmu.errors import UsageError, as_our_errors
 from ebpmu.events.event import Event
+from ebpmu.events.hooks import counted_by_programs
+from ebpmu.events.perf_metrics import grouped_with_slots
 from ebpmu.events.pmus import Pmus
 from ebpmu.host import processes
 from ebpmu.host.machine import Machine
 from ebpmu.model.features import feature_module
 from ebpmu.model.grouping import Grouping
 from ebpmu.model.target import Target
-from ebpmu.perf.probing import resolve_events
+from ebpmu.perf.probing import on_supported_pmus, open_catalog, resolve_events
 from ebpmu.results.metric import partners_among
 
 DEFAULT_MAX_THREADS = 32768
@@ -74,8 +76,17 @@ class Plan(NamedTuple):
         return self.by.scope if self.by.scope and (self.by.task_key or self.waits) else "socket"
 
 
+def resolve_counted(names: EventNames) -> tuple[list[Event], str | None]:
+    """Does what `resolve_events` does, and takes as many tracepoints as a collector can count."""
+    if not isinstance(names, Iterable):
+        return resolve_events(names)
+    with open_catalog() as catalog:
+        events = map(on_supported_pmus, catalog.resolve(names, has_programs=True))
+        return grouped_with_slots(list(events), catalog), None
+
+
 def make_plan(
-    names: EventNames, target: Target, options: CountingOptions, resolve: Resolver = resolve_events
+    names: EventNames, target: Target, options: CountingOptions, resolve: Resolver = resolve_counted
 ) -> Plan:
     """Checks the options. `resolve` turns the names into events, with a note if it had to fall back."""
     with as_our_errors():
@@ -101,7 +112,9 @@ def make_plan(
 
 def _with_topdown(plan: Plan, level: int) -> Plan:
     inputs = feature_module("topdown", "events").topdown_inputs
-    events, partners = inputs(Pmus(Machine()), level, plan.cpus, len(plan.events))
+    events, partners = inputs(
+        Pmus(Machine()), level, plan.cpus, len(plan.events) - len(counted_by_programs(plan.events))
+    )
     return plan._replace(topdown_events=tuple(events), partners=[*partners, *plan.partners])
 
 

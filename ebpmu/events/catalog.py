@@ -12,6 +12,7 @@ from ebpmu.events.breakpoints import parse_breakpoint
 from ebpmu.events.cpus.core_checks import CoreChecks
 from ebpmu.events.cpus.portable import portable_events
 from ebpmu.events.event import Event, ResolvedEvent
+from ebpmu.events.foreign import refuse_foreign_forms, why_no_probe
 from ebpmu.events.generic import generic_events, raw_event
 from ebpmu.events.modifiers import checked_modifiers, looks_like_modifiers, split_precision
 from ebpmu.events.pmu_sets import event_named, event_on, instances_of, on_one_core_type
@@ -23,7 +24,7 @@ from ebpmu.model.features import SOCKET_EVENT_NAMES, feature_module
 if TYPE_CHECKING:
     from ebpmu.events.vendor.names import VendorEvents
 
-MAX_EVENTS = 32
+MAX_EVENTS, MAX_TRACEPOINTS = 32, 1024
 HARDWARE_DEFAULTS = "cycles,instructions,LLC_REFERENCES,LLC_MISSES"
 SOFTWARE_DEFAULTS = "task-clock,context-switches,cpu-migrations,page-faults"
 _CLOCK_HAS_NO_MODES = "a clock can be sampled in one mode, but counts both"
@@ -73,18 +74,23 @@ class Catalog:
         owners = (pmu for pmu in self.pmus.by_name.values() if vendor_name.lower() in pmu.named_events)
         return self._is_built_in(vendor_name) or any(owners)
 
-    def resolve(self, lists: str | Iterable[str], for_sampling: bool = False) -> list[Event]:
+    def resolve(
+        self, lists: str | Iterable[str], for_sampling: bool = False, has_programs: bool = False
+    ) -> list[Event]:
+        """With `has_programs`, BPF programs can count tracepoints, which then need none of the counters."""
         texts = [lists] if isinstance(lists, str) else list(lists)
         if not all(isinstance(text, str) for text in texts):
             raise UsageError(f"events are named by strings such as 'cycles:u'; got {texts!r}")
         events: dict[str, Event] = {}
+        hooked = 0
+        refuse_foreign_forms(",".join(texts))
         for spec in parse_list(",".join(texts)):
             for event in self._events(spec, for_sampling):
                 earlier = events.setdefault(event.name, event)
                 if (earlier.resolved, earlier.modifiers) != (event.resolved, event.modifiers):
                     raise UsageError(f"two different events are named {event.name!r}")
-                if len(events) > MAX_EVENTS:
-                    raise UsageError(f"more than {MAX_EVENTS} events; count the rest in another run")
+                hooked += earlier is event and event.resolved.hook is not None
+                _check_number(len(events), hooked, has_programs)
         if not events:
             raise UsageError("the event list is empty; `ebpmu list` shows what this machine can count")
         return list(events.values())
@@ -109,7 +115,7 @@ class Catalog:
             if for_sampling and levels and resolved.unit == "ns":
                 resolved, why_only_sampled = replace(resolved, scheduler_field=None), _CLOCK_HAS_NO_MODES
             modifiers = checked_modifiers(levels, resolved)
-            if resolved.kind == "tracepoint" and re.search(r"[*?\[]", spec.head):
+            if resolved.kind == "tracepoint" and _has_wildcard(spec.head):
                 name = resolved.canonical
             elif spec.group_modifiers:
                 is_open = spec.terms is not None or (own_modifiers and spec.text.endswith(own_modifiers))
@@ -168,14 +174,22 @@ class Catalog:
         if "::" in text or not (name and rest) or looks_like_modifiers(rest[0]):
             raise self._unknown_name(text if "::" in text else name, has_terms=terms is not None)
         pair = f"{name}:{rest[0]}"
+        if self.tracepoints.names and (missing := why_no_probe(pair)):
+            raise UsageError(missing)
+        if self.tracepoints.names and _has_wildcard(pair):
+            raise UsageError(f"no tracepoint matches {pair!r}; `ebpmu list tracepoint` shows all")
         if any(known.lower().startswith(f"{name.lower()}:") for known in self.tracepoints.names):
             raise _unknown(pair, self.tracepoints.names)
         may_be_subsystem = not self.tracepoints.names and name.islower() and "_" not in name
         if "." in name or (self.vendor.knows_event_in(text) and not may_be_subsystem):
             raise self._unknown_name(text)
         if not (unverified := self.tracepoints.matching(pair)):
+            no_subsystem = f"this kernel has no tracepoints of {name}, whose module may not be loaded"
+            # A subsystem begins most of its tracepoints' names, and no vendor's mask repeats its event's.
+            if rest[0].lower().startswith(name.lower()[:3]) or (name.islower() and "_" not in name):
+                raise _unknown(pair, self.tracepoints.names, no_subsystem)
             raise self._unknown_name(pair, self.tracepoints.names)
-        if self.vendor.sources.is_installed:
+        if self.vendor.sources.is_installed or why_no_probe(pair) or rest[0].startswith((name[:3], "*")):
             return unverified[0]
         return replace(unverified[0], reason=f"{unverified[0].reason}; {self.vendor.sources.why_incomplete}")
 
@@ -252,8 +266,24 @@ class Catalog:
         return ResolvedEvent(f"cpu/{spelt.lower()}/", "hardware", "event of the cpu PMU", reason=reason)
 
 
+def _check_number(events: int, hooked: int, has_programs: bool) -> None:
+    if has_programs and hooked > MAX_TRACEPOINTS:
+        raise UsageError(f"more than {MAX_TRACEPOINTS:,} tracepoints; narrow the pattern")
+    if events - hooked * has_programs > MAX_EVENTS:
+        remedy = "count the rest in another run"
+        if hooked and not has_programs:
+            remedy = (
+                f"only `stat` as root, `top` and `Session` take more, up to {MAX_TRACEPOINTS:,} tracepoints"
+            )
+        raise UsageError(f"more than {MAX_EVENTS} events; {remedy}")
+
+
 def _take_rate(terms: _Terms, term: str) -> int | None:
     return parse_number(terms.pop(term) or "", f"the term {term}=") if term in terms else None
+
+
+def _has_wildcard(text: str) -> bool:
+    return bool(re.search(r"[*?\[]", text))
 
 
 def _raw_code(name: str) -> int | None:

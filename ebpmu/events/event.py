@@ -14,6 +14,7 @@ PMU_TYPE_SHIFT = 32
 EVENT_NUMBER, EVENT_AND_MASK = 0xFF, 0xFFFF
 IBS = "ibs_op"
 """This is AMD's PMU for precise samples."""
+SYS_ENTER, SYS_EXIT = "sys_enter", "sys_exit"
 
 
 class PerfType(IntEnum):
@@ -51,6 +52,17 @@ def why_not_served(encodings: Iterable[Encoding]) -> str:
     return f"its PMU serves only CPUs {format_cpu_list(served)}"
 
 
+class Hook(NamedTuple):
+    """Says where a BPF program sees the hits of a tracepoint."""
+
+    tracepoint: str
+    """It is the name of a raw tracepoint."""
+    system_call: int | None = None
+    """At SYS_ENTER and SYS_EXIT, only the calls with this number are hits."""
+    counts_ns: bool = False
+    """A hit counts for as much as its second argument says."""
+
+
 class Summand(NamedTuple):
     """Describes one of the uncore events that add up to a socket's bytes or joules."""
 
@@ -81,6 +93,8 @@ class ResolvedEvent:
     summands: tuple[Summand, ...] = ()
     is_approximate: bool = False
     """These two are only for the kind socket."""
+    hook: Hook | None = None
+    """Tracepoints have one, except for probes and for system calls that are newer than our table."""
 
     def with_note(self, *notes: str | None) -> Self:
         return replace(self, note="; ".join(filter(None, (self.note, *notes))) or None)

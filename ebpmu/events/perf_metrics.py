@@ -6,6 +6,7 @@ from functools import partial
 from ebpmu.errors import UsageError
 from ebpmu.events.catalog import MAX_EVENTS, Catalog
 from ebpmu.events.event import EVENT_AND_MASK, Encoding, Event, PerfType
+from ebpmu.events.hooks import counted_by_programs
 from ebpmu.events.pmus import Pmus
 
 # Linux's pseudo-codes INTEL_TD_SLOTS, and INTEL_TD_METRIC_RETIRING to INTEL_TD_METRIC_MEM_BOUND.
@@ -54,7 +55,7 @@ def _new_slots(modifiers: str, events: list[Event], catalog: Catalog) -> Event:
     (slots,) = catalog.resolve(f"slots:{modifiers}" if modifiers else "slots")
     if any(event.name == slots.name for event in events):
         raise UsageError(f"the topdown-* events need {slots.name}, so no other event can have that name")
-    if len(events) >= MAX_EVENTS:
+    if len(events) - len(counted_by_programs(events)) >= MAX_EVENTS:
         raise UsageError(f"more than {MAX_EVENTS} events with the slots that topdown-* need; count fewer")
     return replace(slots, resolved=slots.resolved.with_note(_ADDED))
 

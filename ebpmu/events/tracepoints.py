@@ -1,18 +1,23 @@
 """Resolves SUBSYSTEM:NAME events, whose ids only tracefs tells."""
 
 import os
+import re
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from pathlib import Path
 
-from ebpmu.events.event import Encoding, PerfType, ResolvedEvent
+from ebpmu.events.event import SYS_ENTER, SYS_EXIT, Encoding, Hook, PerfType, ResolvedEvent
 from ebpmu.host.descriptors import owned
+from ebpmu.host.machine import read_attribute
 from ebpmu.host.mounts import find_mounts
 from ebpmu.host.syscalls import syscall
 
 NO_TRACEFS = "tracepoints need tracefs, which this user cannot read or mount; run as root"
+# These have __perf_count() in the kernel's include/trace/events/sched.h.
+_COUNT_NS = "sched:sched_stat_"
 _FSOPEN_CLOEXEC, _FSMOUNT_CLOEXEC, _FSCONFIG_CMD_CREATE = 1, 1, 6
 
 
@@ -47,4 +52,27 @@ class Tracepoints:
     def resolve(self, name: str) -> ResolvedEvent:
         id_ = int(Path(self._tracefs() or "", "events", *name.split(":"), "id").read_text())
         encodings = (Encoding("tracepoint", PerfType.TRACEPOINT, id_),)
-        return ResolvedEvent(name, "tracepoint", "kernel tracepoint", encodings)
+        return ResolvedEvent(name, "tracepoint", "kernel tracepoint", encodings, hook=self._hook_of(name))
+
+    def _hook_of(self, name: str) -> Hook | None:
+        subsystem, _, own = name.partition(":")
+        if subsystem == "syscalls":
+            from ebpmu.events.system_calls import system_call_numbers
+
+            raw = SYS_ENTER if own.startswith(SYS_ENTER) else SYS_EXIT
+            number = system_call_numbers(os.uname().machine == "aarch64").get(own.removeprefix(f"{raw}_"))
+            return None if number is None else Hook(raw, number)
+        # A raw tracepoint is found by its name alone.
+        if name in self._probes or self._namesakes[own] > 1 or subsystem.startswith("user_events"):
+            return None
+        return Hook(own, counts_ns=name.startswith(_COUNT_NS))
+
+    @cached_property
+    def _namesakes(self) -> Counter[str]:
+        return Counter(name.partition(":")[2] for name in self.names if name not in self._probes)
+
+    @cached_property
+    def _probes(self) -> set[str]:
+        """Gives the events that users have defined, in lines such as `p:probe/vfs_read vfs_read`."""
+        text = read_attribute(Path(self._tracefs() or "", "dynamic_events")) or ""
+        return {":".join(pair) for pair in re.findall(r"(?m)^\w+:([^/\s]+)/(\S+)", text)}

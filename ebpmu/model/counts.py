@@ -65,6 +65,12 @@ def is_of_scheduler(canonical: str) -> bool:
     return canonical.partition(":")[0] in ("context-switches", "cpu-migrations", "cgroup-switches")
 
 
+def is_tracepoint(canonical: str) -> bool:
+    """Tells SUBSYSTEM:NAME from an event with modifiers, and from a breakpoint."""
+    subsystem, _, name = canonical.partition(":")
+    return name.isidentifier() and bool(name.strip("ukhGH")) and subsystem != "mem"
+
+
 def unavailable_lines(events: Iterable[EventInfo]) -> list[str]:
     """Returns one line for each reason."""
     groups = grouped((event for event in events if event.reason), lambda event: event.reason)

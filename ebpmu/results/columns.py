@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ebpmu.errors import UsageError
 from ebpmu.events.syntax import folded
-from ebpmu.model.counts import CPU_NS, EventInfo, Positions
+from ebpmu.model.counts import CPU_NS, EventInfo, Positions, is_tracepoint
 from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT
 from ebpmu.results.counts import Schema
 from ebpmu.results.metric import DerivedColumn
@@ -65,6 +65,7 @@ RUN_QUEUE, IO_WAIT = _of_waits("runq", "run_queue_ns"), _of_waits("iowait", "io_
 BLOCKED, THROTTLED = _of_waits("blocked", "blocked_ns"), _of_waits("throttled", "throttled_ns")
 P50, P99 = _of_percentile(50), _of_percentile(99)
 WAIT_COLUMNS = (RUN_QUEUE, IO_WAIT, BLOCKED, THROTTLED, P50, P99)
+MOST_TRACEPOINT_COLUMNS = 8
 _WAIT_EVENTS = OFF_CPU_EVENT, RUN_QUEUE_EVENT
 
 
@@ -87,6 +88,12 @@ def columns_of(schema: Schema) -> list[Column]:
     return columns
 
 
+def listed_columns(columns: list[Column]) -> list[Column]:
+    """Returns the tracepoints if they are too many for a table. Most are then 0 in any one row."""
+    tracepoints = [each for each in columns if each.event and is_tracepoint(each.event.canonical)]
+    return tracepoints if len(tracepoints) > MOST_TRACEPOINT_COLUMNS else []
+
+
 def fold_name(name: str) -> str:
     return folded(name.strip()).removesuffix("/s").strip("%")
 
@@ -95,7 +102,10 @@ def sort_column(columns: list[Column], name: str | None) -> Column:
     """Returns the column that `--sort` names, or by default that of the first event that is counted."""
     clock = next(filter(_is_clock, columns))
     if name is None:
-        return next((column for column in columns if column.event and column.event.available), clock)
+        listed = set(listed_columns(columns))
+        return next(
+            (each for each in columns if each.event and each.event.available and each not in listed), clock
+        )
     choices = {fold_name(column.event.canonical): column for column in columns if column.event}
     choices |= {fold_name(spelling): column for column in columns for spelling in (column.title, column.key)}
     for column, spellings in (
@@ -105,7 +115,9 @@ def sort_column(columns: list[Column], name: str | None) -> Column:
     ):
         choices = dict.fromkeys(spellings.split(), column) | choices
     if fold_name(name) not in choices:
-        keys = dict.fromkeys(["cpu", *(column.key for column in columns), "pid", "name"])
+        listed = set(listed_columns(columns))
+        own = ("a tracepoint's name" if column in listed else column.key for column in columns)
+        keys = dict.fromkeys(["cpu", *own, "pid", "name"])
         of_waits = {fold_name(word) for column in WAIT_COLUMNS for word in (column.key, column.title)}
         advice = "add --waits" if fold_name(name) in of_waits else f"choose from {', '.join(keys)}"
         raise UsageError(f"cannot sort by {name!r}; {advice}")

@@ -17,6 +17,7 @@ from ebpmu.model.counts import (
     ProcessFacts,
     ThreadUsage,
     Usage,
+    is_tracepoint,
     latest_by_thread,
     sum_usage,
 )
@@ -112,7 +113,14 @@ class Counts:
     def warnings(self) -> tuple[str, ...]:
         busy, metrics = self.sum_of("targets", "overflow"), self.schema.layout.metrics.values()
         of_metrics = (line for metric in metrics for line in metric.warnings(busy.usage, self.cpus))
-        return *warnings_about(busy, self.total), *of_metrics, *self.merge_notes
+        return *warnings_about(busy, self.total), *of_metrics, *self._skipped_hits, *self.merge_notes
+
+    @property
+    def _skipped_hits(self) -> list[str]:
+        is_short = Loss.SKIPPED_HOOKS in self.lost and any(
+            is_tracepoint(each.canonical) for each in self.events
+        )
+        return ["the kernel skipped runs of our programs, so counts of tracepoints may be too low"] * is_short
 
     @property
     def merge_notes(self) -> list[str]:

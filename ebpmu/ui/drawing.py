@@ -6,7 +6,7 @@ import textwrap
 from ebpmu.exporters.text import formatting
 from ebpmu.exporters.text.layout import fit_path
 from ebpmu.exporters.text.notes import loss_notes, texts_of
-from ebpmu.model.counts import unavailable_lines
+from ebpmu.model.counts import is_tracepoint, unavailable_lines
 from ebpmu.results.columns import Column, Quantity, row_name
 from ebpmu.results.counts import Counts
 from ebpmu.ui.grid import LONGEST_TITLE, Line, fitting_headings, grid_lines, headings
@@ -189,7 +189,9 @@ def _total(view: View, counts: Counts, column: Column, name_width: int, width: i
         remark = f"of {100 * cpus}%" if cpus else ""
     elif column.event and column.event.available and not column.is_exact(total):
         remark = f"seen {min(total.coverage[column.key] or 0, 0.99):.0%}"
-    label = f"{column.title:{name_width}.{name_width}} "
+    # Tracepoints differ at their ends.
+    title = fit_path(column.title, name_width) if is_tracepoint(column.title) else column.title
+    label = f"{title:{name_width}.{name_width}} "
     numbers = f"{value:>9} {remark:9} "
     room = max(1, width - len(label) - len(numbers))
     return [

@@ -5,6 +5,7 @@ from itertools import chain
 
 from ebpmu.exporters.text import formatting
 from ebpmu.exporters.text.layout import fit_path
+from ebpmu.model.counts import is_tracepoint
 from ebpmu.model.grouping import CGROUP_KEYS
 from ebpmu.results.columns import (
     BLOCKED,
@@ -60,7 +61,10 @@ def headings(columns: list[Column], short: bool = False) -> dict[Column, str]:
 def _heading(column: Column, short: bool) -> str:
     if column.kind == Quantity.TIME:
         return f"{column.title}%" if is_of_waits(column) else "CPU%"
-    name, colon, modifiers = column.title.partition(":")
+    title = column.title
+    if short and is_tracepoint(title):
+        title = title.partition(":")[2].removeprefix("sys_enter_")
+    name, colon, modifiers = title.partition(":")
     title = (_SHORT_TITLES.get(name, name) if short else name) + colon + modifiers
     if len(title) > LONGEST_TITLE:
         title = "…" + title[1 - LONGEST_TITLE :]

@@ -124,6 +124,7 @@ class View:
 
     def _take_columns(self, schema: Schema) -> None:
         self.schema, self.columns = schema, columns.columns_of(schema)
+        self._all_columns = self.columns
         self.reports = metric_reports(schema.layout.metrics)
         self.topdown: TopdownReport | None = None
         if "topdown" in schema.layout.metrics:
@@ -202,6 +203,7 @@ class View:
         self.counts = self._take_stored(self.replay, interval, counts) if self.replay else counts
         self.shown, self._arguments = interval, {}
         latest = list(islice(self.past.leading_to(interval), HISTORY_FRAMES))
+        self._keep_busiest_tracepoints(latest)
         self.history = {column: [each.rate(column) for each in reversed(latest)] for column in self.totalled}
         names, seconds = dict[int, str](), 0.0
         for each in self.past.leading_to(interval):
@@ -210,6 +212,15 @@ class View:
                 break
         self.just_exited = Counter(names.values())
         self.arrange()
+
+    def _keep_busiest_tracepoints(self, latest: list[Summary]) -> None:
+        """Of hundreds, it shows the sorted one and those with the most hits lately, in a steady order."""
+        every = self.columns if self.replay else self._all_columns
+        if listed := columns.listed_columns(every):
+            sums = {column: sum(each.rate(column) or 0 for each in latest) for column in listed}
+            ranked = sorted(listed, key=lambda column: (column.key != self.sort.key, -sums[column]))
+            hidden = set(ranked[columns.MOST_TRACEPOINT_COLUMNS :])
+            self.columns = [column for column in every if column not in hidden]
 
     def arrange(self) -> None:
         self.all_rows = self.rows = []  # so that two frames' rows are never held at once

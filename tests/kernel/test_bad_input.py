@@ -27,7 +27,7 @@ def refused(*arguments, status, **options):
         ("top -e LLC_MISES", 2, "did you mean LLC_MISSES"),
         ("stat -e sched:sched_swich", 2, "did you mean sched:sched_switch"),
         ("stat -e task-clock:u", 2, "does not obey the modifier :u"),
-        ("stat -e 'syscalls:*'", 2, "more than 32 events"),
+        ("trace -e 'syscalls:*'", 2, "more than 32 events"),
         ("stat -e software/config=9999/", 1, "does not offer it"),
         ("stat -p 4194305", 2, "there is no process 4194305"),
         ("stat -p ''", 2, "nothing matched"),

@@ -7,7 +7,7 @@ from struct import calcsize
 import pytest
 
 from ebpmu.bpf import abi
-from ebpmu.events.catalog import MAX_EVENTS
+from ebpmu.events.catalog import MAX_EVENTS, MAX_TRACEPOINTS
 from ebpmu.host import uapi
 from ebpmu.model import counts
 from ebpmu.model.target import MAX_TARGET_CGROUPS
@@ -39,6 +39,7 @@ def test_the_generated_abi_has_the_offsets_sizes_and_constants_of_the_c(tmp_path
 
 def test_the_layers_that_cannot_import_the_abi_agree_with_it():
     assert (abi.MAX_COUNTERS, abi.MAX_SAMPLED_EVENTS) == (MAX_EVENTS, MAX_EVENTS)
+    assert abi.MAX_TRACEPOINTS == MAX_TRACEPOINTS
     assert abi.MAX_TARGET_CGROUPS == MAX_TARGET_CGROUPS
     usage = abi.usage.cpu_ns, abi.usage.switches, abi.usage.migrations, abi.usage.readings
     words = [counts.CPU_NS, counts.SWITCHES, counts.MIGRATIONS, counts.FIRST_READING]

@@ -6,6 +6,7 @@
 #include "process_records.h"
 #include "python_records.h"
 #include "sampling.h"
+#include "tracepoint_records.h"
 #include "waits.h"
 
 struct counting_settings counting_settings;
@@ -30,6 +31,11 @@ struct off_cpu_cpu off_cpu_cpu;
 struct off_cpu_sample off_cpu_sample;
 enum off_cpu_state off_cpu_state;
 enum process_record_kind process_record_kind;
+struct tracepoint_settings tracepoint_settings;
+struct system_call_slots system_call_slots;
+struct hit_key hit_key;
+struct hits hits;
+struct tracepoint_cpu tracepoint_cpu;
 struct waits_settings waits_settings;
 struct waits_control waits_control;
 struct run_queue run_queue;

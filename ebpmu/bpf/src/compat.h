@@ -59,9 +59,20 @@ HELPER(67, long, k_bpf_get_stack, void *context, void *addresses, u32 size, u64 
 HELPER(80, u64, k_bpf_get_current_cgroup_id, void);
 HELPER(109, long, k_bpf_send_signal, u32 signal);
 HELPER(112, long, k_bpf_probe_read_user, void *to, u32 size, u64 address);
+HELPER(113, long, k_bpf_probe_read_kernel, void *to, u32 size, u64 address);
 HELPER(119, long, k_bpf_read_branch_records, void *context, void *records, u32 size, u64 flags);
 HELPER(120, long, k_bpf_get_ns_current_pid_tgid, u64 device, u64 inode, void *ids, u32 size);
 HELPER(130, long, k_bpf_ringbuf_output, void *map, void *data, u64 size, u64 flags);
+
+/* A loader can make copies of a program, and then writes each one's number over this mark. */
+#define COPY_MARK 2059198177
+INLINE u32 copy_number(void)
+{
+	u64 number = COPY_MARK;
+
+	OPAQUE(number);
+	return number;
+}
 
 #define E2BIG 7
 #define BPF_ANY 0

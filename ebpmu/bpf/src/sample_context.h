@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* Tells a perf_event program about its sample, and about the task that it has interrupted. */
+#include "current_target.h"
 
 /* These are words of struct bpf_perf_event_data: the architecture's registers, then sample_period and addr. */
 enum { X86_IP = 16, X86_SP = 19, X86_SAMPLE_PERIOD = 21, X86_ADDR };
@@ -38,21 +39,4 @@ INLINE void count_overflow(u64 *context, struct sampler *sampler)
 {
 	sampler->overflows[settings.event % MAX_SAMPLED_EVENTS].runs++;
 	sampler->overflows[settings.event % MAX_SAMPLED_EVENTS].periods += period_of(context);
-}
-
-/* Works on a copy, since we may have interrupted the counting program halfway through the original. */
-INLINE int is_current_a_target(struct task *task)
-{
-	u64 pointer = k_bpf_get_current_task();
-	struct task *known = k_bpf_map_lookup_elem(MAP(tasks), &pointer);
-	u8 name[TASK_COMM_LEN] = {};
-
-	if (known)
-		*task = *known;
-	identify(task, pointer);
-	if (settings.by_cgroup)
-		note_cgroup(task);
-	if (settings.by_name)
-		k_bpf_get_current_comm(name, sizeof(name));
-	return is_target(task, name);
 }

@@ -44,7 +44,7 @@ def run(options: argparse.Namespace) -> int:
         raise UsageError("give either a PATTERN or -e, not both")
     with open_catalog() as catalog:
         if options.events:
-            events = catalog.resolve(options.events)
+            events = catalog.resolve(options.events, has_programs=True)
         else:
             events = [
                 Event(resolved.canonical, catalog.core_checks.applied_to(resolved, for_sampling=False))

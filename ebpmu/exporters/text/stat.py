@@ -10,6 +10,7 @@ from ebpmu.exporters.metric_report import reports_of
 from ebpmu.exporters.text import formatting
 from ebpmu.exporters.text.namesakes import described_names
 from ebpmu.model.counts import Positions, Usage, sum_usage
+from ebpmu.model.grouping import Grouping
 from ebpmu.results.columns import (
     BY_ID,
     BY_NAME,
@@ -18,6 +19,7 @@ from ebpmu.results.columns import (
     RUN_QUEUE,
     Column,
     columns_of,
+    listed_columns,
     row_name,
     sort_column,
     sorted_rows,
@@ -27,6 +29,7 @@ from ebpmu.results.row import RowData
 from ebpmu.results.scaling import coverage_at, was_missed
 
 _NAME_ROOM, _PIPED_NAME_ROOM, _PIPED_TEXT_WIDTH = 15, 80, 100
+_NamedRows = list[tuple[str, list[RowData]]]
 
 
 def stat_table(
@@ -42,8 +45,13 @@ def stat_table(
     named = list(_named_rows(runs, matched, sort, most_rows))
     names_in = partial(described_names, runs[0], [rows[0] for _, rows in named], [name for name, _ in named])
     columns = _columns(runs[0])
+    if listed := listed_columns(columns):
+        # One that the rows are sorted by stays in the table too.
+        hidden = set(listed) - {sort_column(columns, sort)}
+        columns = [each for each in columns if each not in hidden]
     breaks = [at for at, column in enumerate(columns, ids) if column in (RUN_QUEUE, P50)]
-    body = list(_blocks(_cells_of(runs, named), ids, width, names_in, breaks))
+    body = list(_blocks(_cells_of(runs, named, columns), ids, width, names_in, breaks))
+    body += _listed_lines(listed, named, runs[0].schema.by)
     if runs[0].schema.has_waits:
         from ebpmu.exporters.text.waits import longest_waits_lines
 
@@ -66,7 +74,7 @@ def shown_rows(runs: list[Counts], sort: str | None, most_rows: int) -> Iterator
 
 def table_cells(runs: list[Counts], sort: str | None, most_rows: int) -> list[list[str]]:
     """Returns the table's lines. The titles come first, and in each line the name comes last."""
-    return _cells_of(runs, list(_named_rows(runs, matched_rows(runs), sort, most_rows)))
+    return _cells_of(runs, list(_named_rows(runs, matched_rows(runs), sort, most_rows)), _columns(runs[0]))
 
 
 def _columns(counts: Counts) -> list[Column]:
@@ -74,8 +82,8 @@ def _columns(counts: Counts) -> list[Column]:
     return [each for each in columns_of(counts.schema) if each is not IO_WAIT or counts.schema.has_io_waits]
 
 
-def _cells_of(runs: list[Counts], named: list[tuple[str, list[RowData]]]) -> list[list[str]]:
-    columns, by = _columns(runs[0]), runs[0].schema.by
+def _cells_of(runs: list[Counts], named: _NamedRows, columns: list[Column]) -> list[list[str]]:
+    by = runs[0].schema.by
     id_titles = formatting.id_titles(by)
     titles = (formatting.printable(column.title) for column in columns)
     lines = [[*id_titles, *titles, formatting.name_title(by)]]
@@ -83,6 +91,29 @@ def _cells_of(runs: list[Counts], named: list[tuple[str, list[RowData]]]) -> lis
         id_cells = [""] * len(id_titles) if rows[0].key is None else formatting.id_cells(rows[0], by)
         lines.append([*id_cells, *(_cell(column, rows) for column in columns), name])
     return lines
+
+
+def _listed_lines(columns: list[Column], named: _NamedRows, by: Grouping) -> Iterator[str]:
+    """Yields for each row the events that are not 0 there, the largest first."""
+    lists = []
+    for name, rows in named:
+        sums = {each: sum(each.value(row) or 0 for row in rows) for each in columns}
+        if ranked := sorted(filter(sums.get, sums), key=sums.__getitem__, reverse=True):
+            ids = (
+                []
+                if rows[0].key is None
+                else zip(formatting.id_titles(by), formatting.id_cells(rows[0], by), strict=True)
+            )
+            heading = ", ".join(filter(None, [name, *map(" ".join, ids)]))
+            lists.append(
+                (heading, [(_cell(each, rows), formatting.printable(each.title)) for each in ranked])
+            )
+    room = max((len(cell) for _, lines in lists for cell, _ in lines), default=0) + len(formatting.GAP)
+    for heading, lines in lists:
+        yield from (heading, *(cell.rjust(room) + formatting.GAP + title for cell, title in lines), "")
+    counted = [each for each in columns if each.event and each.event.available]
+    if zeros := sum(not any(map(each.value, named[-1][1])) for each in counted):
+        yield f"{zeros:,} of the {len(counted):,} tracepoints stayed at 0; --json and --csv have them all"
 
 
 def _blocks(

@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * Counts tracepoints where they fire, and charges each hit to the current task. A switch has nothing to read, and
+ * a thread takes room only for the events that it has caused.
+ *
+ * A tracepoint can fire in an interrupt, so these programs nest, and every sum is atomic.
+ */
+#include "compat.h"
+#include "tracepoint_records.h"
+
+DECLARE_SETTINGS(struct tracepoint_settings);
+DECLARE_MAP(call_slots);
+DECLARE_MAP(tracepoint_cpus);
+DECLARE_MAP(hits_0);
+DECLARE_MAP(hits_1);
+
+#include "tasks.h"
+#include "current_target.h"
+#include "system_calls.h"
+
+INLINE int add_to_thread(struct tracepoint_cpu *cpu, u64 buffer, const struct task *task, u32 slot, u64 amount)
+{
+	struct hit_key key = {.cgroup = k_bpf_get_current_cgroup_id(), .scope = cpu->scope, .slot = slot};
+	void *map = buffer ? MAP(hits_1) : MAP(hits_0);
+	struct hits *hits;
+
+	if (settings.names_tasks) {
+		key.thread = task->thread;
+		k_bpf_get_current_comm(key.name, sizeof(key.name));
+	} else {
+		key.thread = k_bpf_get_smp_processor_id(); /* or all CPUs would write one cache line */
+	}
+	hits = k_bpf_map_lookup_elem(map, &key);
+	if (!hits) {
+		struct hits none = {0, task->process, task->tid, task->pid};
+
+		k_bpf_map_update_elem(map, &key, &none, BPF_NOEXIST);
+		hits = k_bpf_map_lookup_elem(map, &key);
+		if (!hits)
+			return 0;
+	}
+	__sync_fetch_and_add(&hits->count, amount);
+	return 1;
+}
+
+INLINE int count_hit(u32 slot, u64 amount)
+{
+	u32 number = k_bpf_get_smp_processor_id();
+	struct tracepoint_cpu *cpu = k_bpf_map_lookup_elem(MAP(tracepoint_cpus), &number);
+	struct hit_totals *totals;
+	struct task task = {};
+	u64 buffer;
+
+	if (!cpu || !cpu->is_counted)
+		return 0;
+	/* Python empties a buffer only after it has moved the CPU to the other, and has then seen no writer. */
+	__sync_fetch_and_add(&cpu->writers, 1);
+	FENCE();
+	buffer = cpu->buffer & 1;
+	OPAQUE(slot);
+	totals = &cpu->totals[buffer][slot % MAX_TRACEPOINTS];
+	OPAQUE(buffer);
+	if (!k_bpf_get_current_pid_tgid() || !is_current_a_target(&task))
+		__sync_fetch_and_add(&totals->others, amount);
+	else if (add_to_thread(cpu, buffer, &task, slot, amount))
+		__sync_fetch_and_add(&totals->targets, amount);
+	else {
+		__sync_fetch_and_add(&totals->unattributed, amount);
+		count_loss(LOSS_MAP_FULL);
+	}
+	FENCE();
+	__sync_fetch_and_add(&cpu->writers, -1);
+	return 0;
+}
+
+INLINE int count_call(u64 *arguments, u64 number, int is_exit)
+{
+	u32 zero = 0, slot;
+	struct system_call_slots *slots = k_bpf_map_lookup_elem(MAP(call_slots), &zero);
+
+	if (!slots || number >= SYSTEM_CALLS)
+		return 0;
+	OPAQUE(number);
+	slot = (is_exit ? slots->on_exit : slots->on_enter)[number % SYSTEM_CALLS];
+	return slot && !is_32_bit_call(arguments) ? count_hit(slot - 1, 1) : 0;
+}
+
+RAW_TP_PROGRAM int on_sys_enter(u64 *arguments)
+{
+	return count_call(arguments, (u32)arguments[1], 0);
+}
+
+RAW_TP_PROGRAM int on_sys_exit(u64 *arguments)
+{
+	return count_call(arguments, exiting_call(arguments), 1);
+}
+
+/* Nothing tells a program which tracepoint has run it, so each gets a copy of its own. */
+RAW_TP_PROGRAM int on_hit(u64 *arguments)
+{
+	return count_hit(copy_number(), 1);
+}
+
+/* Runs at sched_stat_runtime(task, nanoseconds) and its kin. */
+RAW_TP_PROGRAM int on_duration(u64 *arguments)
+{
+	return count_hit(copy_number(), arguments[1]);
+}
