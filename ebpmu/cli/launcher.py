@@ -46,8 +46,11 @@ class Launcher:
             is_there = "/" in command[0] and os.path.exists(command[0])
             raise CannotStartError(command[0], errno.EACCES if is_there else errno.ENOENT)
 
-    def start(self) -> None:
-        """Spawns instead of forking: newer kernels free a forked Python's memory on the command's time."""
+    def start(self) -> int:
+        """Returns the command's id.
+
+        It spawns instead of forking: newer kernels free a forked Python's memory on the command's time.
+        """
         environment = own_environment()
         actions = [(os.POSIX_SPAWN_DUP2, source, stream) for stream, source in self._redirections.items()]
         with ExitStack() as undo:
@@ -78,6 +81,7 @@ class Launcher:
                 if shortage := shortage_behind(error):  # that is no fault of the command
                     raise UnavailableError(shortage) from None
                 raise CannotStartError(self._command[0], error.errno) from None
+        return self.pid
 
     def poll(self, patience_seconds: float = 0) -> int | None:
         """Returns the status as a shell gives it, or None while the command runs."""

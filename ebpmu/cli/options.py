@@ -9,9 +9,11 @@ from ebpmu.cli.output import tell
 from ebpmu.cli.signals import signals
 from ebpmu.counting.collector import Collector
 from ebpmu.counting.plan import CountingOptions, make_plan
-from ebpmu.errors import UsageError
+from ebpmu.errors import PrivilegeError, UsageError
+from ebpmu.host.privileges import known_obstacle
+from ebpmu.host.syscalls import filter_on
 from ebpmu.host.targets import find_target
-from ebpmu.model.grouping import Grouping
+from ebpmu.model.grouping import CGROUP_KEYS, Grouping
 from ebpmu.model.target import Target
 from ebpmu.results.counts import Counts
 
@@ -19,6 +21,7 @@ EVENT_SYNTAX = "in perf's syntax; repeatable or comma-separated"
 SHORTEST_INTERVAL_SECONDS = 0.01
 LONGEST_SECONDS = 366 * 86400
 _UNIT_SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
+_NEED_BPF = ("waits", "off_cpu", "processes", "branches", "stream", "topdown", "sockets", "no_inherit")
 
 
 def duration(default_unit: str) -> Callable[[str], float]:
@@ -181,6 +184,19 @@ def _named_targets(options: argparse.Namespace) -> list[str]:
 
 def counts_the_command(options: argparse.Namespace) -> bool:
     return bool(command_of(options)) and not (_named_targets(options) or options.cpu or options.all_cpus)
+
+
+def goes_without_bpf(options: argparse.Namespace) -> bool:
+    """Tells whether the target is the COMMAND, and BPF is refused. Raises if an option needs it."""
+    if not (obstacle := counts_the_command(options) and (known_obstacle() or filter_on("bpf"))):
+        return False
+    flags = [f"--{name.replace('_', '-')}" for name in _NEED_BPF if getattr(options, name, None)]
+    by = Grouping.parse(options.by or "process")
+    flags += [f"--by {by}"] if by.scope or by.task_key in CGROUP_KEYS else []
+    flags += [f"--backend {options.backend}"] if options.backend != "auto" else []
+    if flags:
+        raise PrivilegeError(f"{flags[0]} needs BPF, but {obstacle}")
+    return True
 
 
 def counted_command(options: argparse.Namespace) -> list[str]:

@@ -4,7 +4,9 @@ import argparse
 import os
 import shlex
 import time
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
+from typing import TYPE_CHECKING, TypeAlias
 
 from ebpmu.capture.writing import CaptureWriter, unused_name
 from ebpmu.cli.options import announce, counted_command, describe_target, tell_if_none_matched
@@ -24,6 +26,14 @@ from ebpmu.results.profile import Profile
 from ebpmu.results.profile_sum import ProfileSum
 from ebpmu.sampling.source import SourceSetup
 from ebpmu.sampling.tracer import DRAIN_SECONDS, Tracer
+from ebpmu.symbols.options import NamingOptions
+
+if TYPE_CHECKING:
+    from ebpmu.features.unprivileged.tracer import InheritedTracer
+
+_AnyTracer: TypeAlias = "Tracer | InheritedTracer"
+TracerOpener = Callable[[str, Sequence[str], NamingOptions], _AnyTracer]
+"""It takes the target in words, the COMMAND that may be shown, and how to name code."""
 
 # A run that is killed early should leave something too, so its first parts are shorter.
 _FIRST_SECONDS, _PART_SECONDS = 3.0, 0.95
@@ -69,17 +79,24 @@ def record(
     plan: Plan, sources: list[SourceSetup], current: Run, options: argparse.Namespace, output: Output
 ) -> bool:
     """Traces until the run ends, saves and prints. Returns False if the capture could not be saved whole."""
+    return record_with(
+        lambda label, command, naming: Tracer(plan, label, sources, command, naming), current, options, output
+    )
+
+
+def record_with(open_tracer: TracerOpener, current: Run, options: argparse.Namespace, output: Output) -> bool:
     with ExitStack() as resources:
         path = unused_name() if options.output is None else options.output
         writer = None if options.no_capture else CaptureWriter(path, options.force, resources)
         command = counted_command(options)
         label = shlex.join(command) or describe_target(options)
         label = label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
-        naming = naming_of(options)
-        tracer = resources.enter_context(Tracer(plan, label, sources, command, naming))
-        of_facts = find_process_facts(
-            tracer.collector, not options.no_command_lines, may_pause=not options.processes
-        )
+        tracer, of_facts = open_tracer(label, command, naming_of(options)), ExitStack()
+        resources.push(tracer)
+        if isinstance(tracer, Tracer):
+            of_facts = find_process_facts(
+                tracer.collector, not options.no_command_lines, may_pause=not options.processes
+            )
         first = tracer.start()
         signals.protect_result()
         saver = _Saver(writer, first)
@@ -111,7 +128,7 @@ def record(
         return is_saved
 
 
-def _follow(tracer: Tracer, saver: _Saver, loop: DrainLoop) -> None:
+def _follow(tracer: _AnyTracer, saver: _Saver, loop: DrainLoop) -> None:
     began = saved = time.monotonic()
     samples = 0
     while loop.wait():

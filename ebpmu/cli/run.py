@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from typing import TYPE_CHECKING, TypeAlias
 
 from ebpmu.cli.launcher import Launcher
 from ebpmu.cli.options import command_of
@@ -16,6 +17,11 @@ from ebpmu.counting.loop import DrainLoop, Watcher
 from ebpmu.host.interrupts import deferred_signals
 from ebpmu.host.sudo import sudo_caller
 from ebpmu.results.counts import Counts
+
+if TYPE_CHECKING:
+    from ebpmu.features.unprivileged.collector import InheritedCollector
+
+AnyCollector: TypeAlias = "Collector | InheritedCollector"
 
 _COMMAND_PATIENCE_SECONDS = 5
 _COMMAND_POLL_SECONDS = 0.1
@@ -34,7 +40,7 @@ class Run:
             self._launcher = Launcher(command, None if options.as_root else sudo_caller(), redirections)
             resources.callback(self._end_command, self._launcher)
         self._cut_short = self._is_held = self._is_outlived = False
-        self._collector: Collector | None = None
+        self._collector: AnyCollector | None = None
         self.may_tell = True
         """False while a live view has the screen."""
         self._last_words: str | None = None
@@ -60,7 +66,7 @@ class Run:
 
     def loop(
         self,
-        collector: Collector,
+        collector: AnyCollector,
         period: float | None,
         duration: float | None,
         *watchers: Watcher,
@@ -69,6 +75,7 @@ class Run:
         """Starts the COMMAND and the clock."""
 
         def target_has_ended() -> str | None:
+            assert isinstance(collector, Collector)
             reason = collector.end_reason
             if reason:
                 too = ", and so has the last descendant" if self._is_outlived else ""
@@ -86,13 +93,16 @@ class Run:
         if self._is_held and self.command_pid:
             self._is_held = False
             os.kill(self.command_pid, signal.SIGCONT)
-        elif self._launcher:
+        elif self._launcher and isinstance(collector, Collector):
             self._launcher.start()
+        elif self._launcher and not isinstance(collector, Collector):
+            collector.launch(self._launcher.start)
+            watchers = collector, *watchers
         has_ended = target_has_ended if collector.plan.target.can_end and not self._launcher else None
         return DrainLoop(period, duration, drain, has_ended, [signals, self, *watchers])
 
     def intervals(
-        self, collector: Collector, period: float | None, duration: float | None, *watchers: Watcher
+        self, collector: AnyCollector, period: float | None, duration: float | None, *watchers: Watcher
     ) -> Iterator[Counts]:
         """Yields the counts of each period. The last ones come as the run ends."""
         loop = self.loop(collector, period, duration, *watchers, drain=collector.collect)

@@ -1,4 +1,4 @@
-"""Counts for a block of code, in the calling thread alone."""
+"""Counts for a block of code, in the calling thread and on request in the tasks that it starts."""
 
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -25,7 +25,8 @@ def _arranged(events: tuple[Event, ...]) -> list[Event]:
 class Region:
     """Counts a block for `measure`. Its results are there once the `with` block has ended."""
 
-    def __init__(self, events: str | Iterable[str] | None) -> None:
+    def __init__(self, events: str | Iterable[str] | None, inherit: bool = False) -> None:
+        self._inherit = bool(inherit)
         with as_our_errors():
             self._events = _arranged(tuple(resolve_events(events)[0]))
         self._resources: ExitStack | None = None
@@ -35,7 +36,7 @@ class Region:
         if self._resources is not None:
             raise UsageError("this region is already open; call measure() again to nest or share")
         with as_our_errors(), ExitStack() as resources:
-            self._counters = ThreadCounters(self._events, resources)
+            self._counters = ThreadCounters(self._events, resources, self._inherit)
             self._infos = [event.info(self._counters.refusals[event.name]) for event in self._events]
             require_any_available(self._infos)
             self._result, self._resources = None, resources.pop_all()
@@ -82,9 +83,12 @@ class Region:
         return self._finished.metrics
 
 
-def measure(*events: str | Iterable[str]) -> Region:
-    """Counts the calling thread's events in a `with` block. Threads and nested blocks do not mix."""
+def measure(*events: str | Iterable[str], inherit: bool = False) -> Region:
+    """Counts the calling thread's events in a `with` block. Threads and nested blocks do not mix.
+
+    With `inherit` it adds the threads and processes that the block starts, and theirs, until the block ends.
+    """
     names: list[str] = []
     for given in events:
         names += [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
-    return Region(names if events else None)
+    return Region(names if events else None, inherit)

@@ -91,6 +91,25 @@ class Loss(StrEnum):
         "mapping_records",
         "{:,} <record|records> of new code <was|were> dropped; some addresses may lack their names",
     )
+    UNREAD_THREADS = (
+        "unread_threads",
+        "the counts of {:,} <thread|threads> are in [overflow]: without BPF the kernel gives a thread's own "
+        "only at its exit, and only from Linux 6.19 on; the totals are exact",
+    )
+    SWITCH_RECORDS = (
+        "switch_records",
+        "{:,} <record|records> of switches <was|were> dropped because we fell behind; "
+        "that CPU time is in [overflow], and switches and migrations may be too low",
+    )
+    TASK_RECORDS = (
+        "task_records",
+        "{:,} <record|records> of forks, execs and exits <was|were> dropped; some names may be wrong",
+    )
+    SETUID_PROGRAMS = (
+        "setuid_programs",
+        "{:,} <process|processes> began a setuid or unreadable program, which is not counted without BPF, "
+        "nor are its descendants",
+    )
 
 
 _SENTENCES = {cause.value: cause.sentence for cause in Loss}

@@ -26,10 +26,15 @@ class CpuRings:
     """Opens rings, each owned by an event with this encoding and attr. `ring_bytes` is a power of two."""
 
     def __init__(
-        self, encoding: Encoding, attr: Attr | Callable[[int], Attr], ring_bytes: int, resources: ExitStack
+        self,
+        encoding: Encoding,
+        attr: Attr | Callable[[int], Attr],
+        ring_bytes: int,
+        resources: ExitStack,
+        task: int = ANY,
     ) -> None:
         """`attr` may be a function of the size that a ring gets."""
-        self._encoding, self._attr, self._ring_bytes = encoding, attr, ring_bytes
+        self._encoding, self._attr, self._ring_bytes, self._task = encoding, attr, ring_bytes, task
         self.cpus: dict[int, CpuRing] = {}
         resources.callback(self._close_all)
 
@@ -42,7 +47,7 @@ class CpuRings:
         attr = self._attr(self._ring_bytes) if callable(self._attr) else self._attr
         with ExitStack() as resources:
             try:
-                owner = owned(open_event(self._encoding, ANY, cpu, use_clockid=1, **attr), resources)
+                owner = owned(open_event(self._encoding, self._task, cpu, use_clockid=1, **attr), resources)
             except PermissionError:
                 raise refusal("perf_event_open") from None
             self.close(cpu)

@@ -68,15 +68,22 @@ def open_event(encoding: Encoding, task: int, cpu: int, leader: int = ANY, /, **
 
 
 def open_counter(
-    event: Event, encoding: Encoding, task: int, cpu: int, leader: int = ANY, attr: Attr | None = None
+    event: Event,
+    encoding: Encoding,
+    task: int,
+    cpu: int,
+    leader: int = ANY,
+    attr: Attr | None = None,
+    fields: Attr | None = None,
 ) -> int:
     """Opens an event, or explains why it cannot. With `attr` it is sampled, on the monotonic clock.
 
-    An event without a leader waits for `enable`, so that its group starts together.
+    An event without a leader waits for `enable`, so that its group starts together. `fields` are
+    further ones of perf_event_attr for an event that is only counted.
     """
     # A clock counts the same with any modifier, and as user-mode it needs no privilege.
     modifiers = "u" if event.resolved.unit == "ns" and attr is None else event.modifiers
-    fields = exclude_flags(modifiers) | {"disabled": leader == ANY}
+    fields = exclude_flags(modifiers) | {"disabled": leader == ANY} | (fields or {})
     fields |= {"pinned": event.pinned and leader == ANY} if attr is None else {"use_clockid": 1, **attr}
     try:
         return _open_or_exclude_guests(event, partial(open_event, encoding, task, cpu, leader, **fields))

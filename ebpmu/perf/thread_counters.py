@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import ExitStack
 
 from ebpmu.events.event import Event, why_not_served
@@ -16,17 +16,38 @@ from ebpmu.perf.online_pmus import online_encodings
 from ebpmu.perf.perf_event import ANY, THIS_THREAD, EventRefusedError, Reading
 
 
+def _open_on_thread(
+    event: Event, leaders: dict[frozenset[int] | None, int], inherit: bool, resources: ExitStack
+) -> list[int]:
+    """Returns a descriptor for each core type. It joins that type's leader, or else becomes it."""
+    if scope := event.resolved.shared_by:
+        raise EventRefusedError(f"it counts for a whole {scope}, so no thread can be charged")
+    if event.resolved.reason:
+        return []
+    if not (encodings := online_encodings(event.resolved.encodings)):
+        raise EventRefusedError(why_not_served(event.resolved.encodings))
+    opened = []
+    for encoding in encodings:
+        leader = leaders.get(encoding.cpus, ANY)
+        descriptor = perf_event.open_counter(
+            event, encoding, THIS_THREAD, ANY, leader, fields={"inherit": inherit}
+        )
+        opened.append(owned(descriptor, resources))
+        leaders.setdefault(encoding.cpus, descriptor)
+    return opened
+
+
 class _Group:
     """Holds events that the kernel schedules together, with a descriptor for each core type."""
 
-    def __init__(self, events: list[Event]) -> None:
+    def __init__(self, events: list[Event], inherit: bool = False) -> None:
         self.descriptors: list[list[int]] = []
         self.refusals: list[str | None] = []
         leaders: dict[frozenset[int] | None, int] = {}
         with ExitStack() as resources:
             for event in events:
                 try:
-                    self.descriptors.append(self._open(event, leaders, resources))
+                    self.descriptors.append(_open_on_thread(event, leaders, inherit, resources))
                     self.refusals.append(None)
                 except EventRefusedError as refusal:
                     self.descriptors.append([])
@@ -34,22 +55,6 @@ class _Group:
             for leader in leaders.values():
                 perf_event.enable(leader)
             self.close = resources.pop_all().close
-
-    @staticmethod
-    def _open(event: Event, leaders: dict[frozenset[int] | None, int], resources: ExitStack) -> list[int]:
-        if scope := event.resolved.shared_by:
-            raise EventRefusedError(f"it counts for a whole {scope}, so no thread can be charged")
-        if event.resolved.reason:
-            return []
-        if not (encodings := online_encodings(event.resolved.encodings)):
-            raise EventRefusedError(why_not_served(event.resolved.encodings))
-        descriptors = []
-        for encoding in encodings:
-            leader = leaders.get(encoding.cpus, ANY)
-            descriptor = perf_event.open_counter(event, encoding, THIS_THREAD, ANY, leader)
-            descriptors.append(owned(descriptor, resources))
-            leaders.setdefault(encoding.cpus, descriptor)
-        return descriptors
 
 
 class _OpenGroups(threading.local):
@@ -64,16 +69,21 @@ _open = _OpenGroups()
 
 
 class ThreadCounters:
-    def __init__(self, events: list[Event], resources: ExitStack) -> None:
+    def __init__(self, events: list[Event], resources: ExitStack, inherit: bool = False) -> None:
+        """With `inherit` they also count the tasks that the thread starts from now on, and are not shared."""
         groups = grouped(leaders_first(events), lambda each: each.name if each.group is None else each.group)
         self._descriptors: dict[str, list[int]] = {}
         self.refusals: dict[str, str | None] = {}
         for members in groups.values():
-            group = _borrow(members, resources)
+            if inherit:
+                group = _Group(members, inherit=True)
+                resources.callback(group.close)
+            else:
+                group = _borrow(members, resources)
             names = [event.name for event in members]
             self._descriptors.update(zip(names, group.descriptors, strict=True))
             self.refusals.update(zip(names, group.refusals, strict=True))
-        self._is_hybrid = any(_spans_core_types(event) for event in events)
+        self._is_hybrid = any(spans_core_types(event) for event in events)
         self._flat = [descriptor for descriptors in self._descriptors.values() for descriptor in descriptors]
 
     def snapshot(self) -> list[bytes]:
@@ -86,21 +96,23 @@ class ThreadCounters:
             descriptor: [b - a for a, b in zip(*map(perf_event.READING.unpack, pair), strict=True)]
             for descriptor, *pair in zip(self._flat, start, end, strict=True)
         }
-        readings = {}
-        for name, descriptors in self._descriptors.items():
-            if descriptors and not self.refusals[name]:
-                counts, enabled, running = zip(*(steps[each] for each in descriptors), strict=True)
-                seen_ns, missed_ns = sum(running), max(0, min(enabled) - sum(running))
-                # On a hybrid CPU nothing tells on which core type the missed time was spent.
-                unscaled_ns = missed_ns if self._is_hybrid else 0
-                readings[name] = [
-                    Reading(sum(counts), seen_ns + missed_ns - unscaled_ns, seen_ns),
-                    Reading(0, unscaled_ns, 0),
-                ]
-        return readings
+        return {
+            name: joined_readings([steps[each] for each in descriptors], self._is_hybrid)
+            for name, descriptors in self._descriptors.items()
+            if descriptors and not self.refusals[name]
+        }
 
 
-def _spans_core_types(event: Event) -> bool:
+def joined_readings(counters: Iterable[Sequence[int]], is_hybrid: bool) -> list[Reading]:
+    """Joins a task's counters for an event to two readings: what they saw, and time not to scale by."""
+    counts, enabled, running = zip(*counters, strict=True)
+    seen_ns, missed_ns = sum(running), max(0, min(enabled) - sum(running))
+    # On a hybrid CPU nothing tells on which core type the missed time was spent.
+    unscaled_ns = missed_ns if is_hybrid else 0
+    return [Reading(sum(counts), seen_ns + missed_ns - unscaled_ns, seen_ns), Reading(0, unscaled_ns, 0)]
+
+
+def spans_core_types(event: Event) -> bool:
     cpus = [encoding.cpus for encoding in event.resolved.encodings]
     return len(cpus) > 1 or any(own and not Machine().online_cpus() <= own for own in cpus)
 

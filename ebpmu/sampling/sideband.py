@@ -36,7 +36,7 @@ _SIDEBAND_TYPES = (
 _MMAP2 = Struct("i4xQQQIIQ8xII")
 _TASK = Struct("iii")
 _SMALLEST_BYTES, _LARGEST_BYTES = 64 << 10, 512 << 10
-_LONGEST_RECORD_BYTES = 4096 + 128
+LONGEST_RECORD_BYTES = 4096 + 128
 _HEADER_BYTES = 8
 
 
@@ -117,7 +117,7 @@ class Sideband:
         for kind, flags, body in split_records(data):
             room -= _HEADER_BYTES + len(body)
             if kind in _SIDEBAND_TYPES:
-                if room >= _LONGEST_RECORD_BYTES:  # later, a short record may follow a long one that was lost
+                if room >= LONGEST_RECORD_BYTES:  # later, a short record may follow a long one that was lost
                     fitted_ns = _time_of(body)
                 if record := decode_sideband(kind, flags, body):
                     self._held.append(record)
@@ -129,5 +129,5 @@ class Sideband:
                 self.lost[Loss.BYPASSED_SAMPLES] += 1
         # PERF_RECORD_LOST comes only with the next record, when the samples may have been named already.
         # Where samples share the ring, it is nearly always they that are lost.
-        if room < _LONGEST_RECORD_BYTES and not on_sample:
+        if room < LONGEST_RECORD_BYTES and not on_sample:
             self._held.append(LostRecord(fitted_ns, taken_ns))

@@ -114,15 +114,22 @@ class Stacks:
         return [*(self._copied.notes() if self._copied else ()), *self.python.notes(noun)]
 
 
+def can_unwind(request: Request, warnings: list[str]) -> bool:
+    """Tells whether stacks are to be copied and unwound. It adds a warning if only libdw is missing."""
+    if request.call_graph == "fp":
+        return False
+    if has_libdw():
+        return True
+    if request.call_graph == "dwarf":
+        raise UnavailableError(f"--call-graph dwarf needs libdw; {install_hint(LIBDW)}")
+    warnings.append(f"{_NO_LIBDW} {install_hint(LIBDW)}")
+    return False
+
+
 def _copied_stacks(
     request: Request, context: TraceContext, ring_map: Map, ring_bytes: int
 ) -> CopiedStacks | None:
-    if request.call_graph == "fp":
-        return None
-    if not has_libdw():
-        if request.call_graph == "dwarf":
-            raise UnavailableError(f"--call-graph dwarf needs libdw; {install_hint(LIBDW)}")
-        context.warnings.append(f"{_NO_LIBDW} {install_hint(LIBDW)}")
+    if not can_unwind(request, context.warnings):
         return None
     try:
         return CopiedStacks(request.stack_bytes, ring_map, ring_bytes, context)

@@ -163,7 +163,9 @@ def as_sudoer(tmp_path):
 
 
 def test_missing_privileges_come_with_a_sudo_line_that_works(as_sudoer):
-    message = refused("stat", "-e", "{faults,cs}", "--", "echo", "a b", status=1, prefix=as_nobody())
+    message = refused(
+        "stat", "--waits", "-e", "{faults,cs}", "--", "echo", "a b", status=1, prefix=as_nobody()
+    )
     assert "lacks CAP_BPF and CAP_PERFMON" in message
     line = message.partition("Try: ")[2]
     assert line.startswith(f"sudo {EBPMU} ")

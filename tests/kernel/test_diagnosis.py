@@ -21,7 +21,7 @@ def refuse(tmp_path_factory):
 @pytest.mark.parametrize("code", [errno.EPERM, errno.ENOSYS])
 def test_seccomp_is_named_by_start_up_and_doctor(refuse, call, code):
     prefix, message = [refuse, call, str(code)], f"a seccomp filter refuses {call}(2)"
-    assert message in ebpmu("stat", "--", "true", prefix=prefix, status=1).stderr
+    assert message in ebpmu("stat", "-a", "--", "true", prefix=prefix, status=1).stderr
     assert message in ebpmu("doctor", prefix=prefix, status=1).stdout
 
 

@@ -12,15 +12,15 @@ from ebpmu.cli.options import (
     command_of,
     counted_command,
     duration,
+    goes_without_bpf,
     open_collector,
     tell_if_none_matched,
     whole_number,
 )
 from ebpmu.cli.output import PIPED_WIDTH, STDERR, STDOUT, Output, tell
 from ebpmu.cli.process_options import add_process_arguments
-from ebpmu.cli.run import Run
+from ebpmu.cli.run import AnyCollector, Run
 from ebpmu.cli.signals import signals
-from ebpmu.counting.collector import Collector
 from ebpmu.errors import UsageError
 from ebpmu.exporters.csv import csv_text
 from ebpmu.exporters.json import interval_document, json_line, repeated_document
@@ -85,15 +85,7 @@ def run(options: argparse.Namespace) -> int:
         for _ in range(options.repeat or 1):
             with ExitStack() as run_resources:
                 current = Run(options, redirections, run_resources)
-                collector = run_resources.enter_context(
-                    open_collector(options, by, not (options.json or options.csv), waits=options.waits)
-                )
-                if has_processes and not options.csv:
-                    from ebpmu.features.processes.finder import find_process_facts
-
-                    find_process_facts(
-                        collector, not options.no_command_lines, may_pause=not options.processes
-                    )
+                collector = _open(options, by, run_resources)
                 if runs and signals.stops:
                     break
                 if not runs:
@@ -111,7 +103,21 @@ def run(options: argparse.Namespace) -> int:
         return status
 
 
-def _announce(collector: Collector, options: argparse.Namespace, notes: tuple[str, ...]) -> None:
+def _open(options: argparse.Namespace, by: Grouping, resources: ExitStack) -> AnyCollector:
+    if goes_without_bpf(options):
+        from ebpmu.cli.without_bpf import open_inherited_collector
+
+        return resources.enter_context(open_inherited_collector(options, by))
+    may_merge_rows = not (options.json or options.csv)
+    collector = resources.enter_context(open_collector(options, by, may_merge_rows, waits=options.waits))
+    if by.task_key in ("process", "thread") and not options.csv:
+        from ebpmu.features.processes.finder import find_process_facts
+
+        find_process_facts(collector, not options.no_command_lines, may_pause=not options.processes)
+    return collector
+
+
+def _announce(collector: AnyCollector, options: argparse.Namespace, notes: tuple[str, ...]) -> None:
     events = collector.schema.all_events
     if not options.topdown:
         require_any_available(events)

@@ -17,6 +17,7 @@ from ebpmu.cli.options import (
     add_verbose_argument,
     announce,
     counting_options,
+    goes_without_bpf,
     keyword,
     target_of,
     whole_number,
@@ -113,7 +114,12 @@ def run(options: argparse.Namespace) -> int:
         redirections = {STDOUT: STDERR} if options.json or options.stream else {}
         current = Run(options, redirections, resources)
         is_saved = True
-        if options.stream:
+        if goes_without_bpf(options):
+            from ebpmu.cli.record import record_with
+            from ebpmu.cli.without_bpf import tracer_opener
+
+            is_saved = record_with(tracer_opener(options, request), current, options, output)
+        elif options.stream:
             _stream(request, current, options, output)
         else:
             is_saved = _record(request, current, options, output)

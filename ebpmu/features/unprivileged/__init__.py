@@ -1,0 +1,1 @@
+"""Counts and samples a COMMAND without BPF, through perf events that it inherits."""
