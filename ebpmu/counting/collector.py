@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections import ChainMap, Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -43,6 +43,12 @@ class WaitMeter(Protocol):
 
     notes: tuple[str, ...]
     has_io: bool
+
+    def pause(self) -> None:
+        """Unloads the programs. Until `resume`, drains have a loss in the place of their waits."""
+
+    def resume(self, collect: Callable[[], object]) -> None:
+        """Loads the programs again. It has to drain once, for which it calls `collect`."""
 
     def cut(self, monotonic_ns: int) -> None:
         """Ends the interval of all waits at this time, which has just passed."""
@@ -90,12 +96,12 @@ class Collector:
             for metric in self.schema.layout.metrics.values():
                 metric.require_available()
             self.programs = CountingPrograms(plan, counter_set, resources)
-            self._wait_meter: WaitMeter | None = None
+            self.wait_meter: WaitMeter | None = None
             if plan.measures_waits:
                 meter = feature_module("waits", "meter").WaitMeter(
                     plan, counter_set, self.programs, resources
                 )
-                self._wait_meter, self.schema = meter, replace(self.schema, has_io_waits=meter.has_io)
+                self.wait_meter, self.schema = meter, replace(self.schema, has_io_waits=meter.has_io)
             self._tracepoints: TracepointMeter | None = None
             if counter_set.hooks and plan.counts:
                 self._tracepoints = feature_module("tracepoints", "meter").TracepointMeter(
@@ -104,7 +110,7 @@ class Collector:
             self.resources = resources.pop_all()
         self._release = weakref.finalize(self, self.resources.close)
         _open_collectors.add(self)
-        self.notes = plan.notes + (self._wait_meter.notes if self._wait_meter else ())
+        self.notes = plan.notes + (self.wait_meter.notes if self.wait_meter else ())
         most_ended = min(MOST_ENDED_THREADS, _MOST_ENDED_FIELDS // len(self.schema.empty))
         self._most_ended = most_ended if may_merge_rows or not self.schema.has_task_rows else None
         self._sum = CountsSum(self._most_ended)
@@ -113,7 +119,7 @@ class Collector:
         self._missed_switch_ns = self._unread_ns = 0
         self.fact_finder: FactFinder | None = None
         self._began_ns = self.drained_ns = self.programs.started_ns
-        if self._wait_meter or self._tracepoints:
+        if self.wait_meter or self._tracepoints:
             self.read()  # counting began before they did
 
     @property
@@ -151,7 +157,7 @@ class Collector:
         with as_our_errors():
             containers = self.programs.containers
             version = containers.version
-            meter = self._wait_meter
+            meter = self.wait_meter
             if self._tracepoints:
                 self._tracepoints.before_drain()
             drained = self.programs.drain(meter.cut if meter else None)
@@ -180,7 +186,7 @@ class Collector:
         # A tracer may have spent some time on the drain's samples since.
         time = datetime.now(UTC) - timedelta(microseconds=(monotonic_ns() - self.drained_ns) / 1000)
         with as_our_errors():
-            sleepers, io_waits = self._wait_meter.finish(total) if self._wait_meter else ([], {})
+            sleepers, io_waits = self.wait_meter.finish(total) if self.wait_meter else ([], {})
         unread_io, self._unread_io = self._unread_io, Counter[int]()
         unread_io.update(io_waits)
         missed_ns, self._missed_switch_ns = self._missed_switch_ns, 0

@@ -58,6 +58,11 @@ class Loss(StrEnum):
         "missed_wakeups",
         "{:,} <time|times> a task ran with no wake-up that we saw; its wait for a CPU counts as blocked",
     )
+    PAUSED_COUNTING = (
+        "paused_counting_ms",
+        "counting was paused for {:,} ms to keep to --max-overhead, so counts and CPU times are estimates",
+    )
+    PAUSED_WAITS = "paused_waits_ms", "waits were not measured for {:,} ms, to keep to --max-overhead"
     DROPPED_SAMPLES = (
         "dropped_samples",
         "{:,} <sample was|samples were> dropped because we fell behind; lower -F or raise -c",
@@ -113,6 +118,10 @@ class Loss(StrEnum):
 
 
 _SENTENCES = {cause.value: cause.sentence for cause in Loss}
+
+
+def lacks_waits(lost: Mapping[str, int]) -> bool:
+    return Loss.WAITS_MAP_FULL in lost or Loss.PAUSED_WAITS in lost
 
 
 def plain_losses(lost: Mapping[str, int]) -> dict[str, int]:

@@ -34,7 +34,7 @@ class Column(NamedTuple):
 
 def _at(key: str, title: str, kind: Quantity, positions: Positions, event: EventInfo | None = None) -> Column:
     def is_exact(row: RowData) -> bool:
-        return coverage_at(row.usage, positions) == 1.0
+        return coverage_at(row.usage, positions) == row.layout.counted_share == 1.0
 
     return Column(key, title, kind, lambda row: count_at(row.usage, positions), is_exact, event)
 
@@ -42,7 +42,13 @@ def _at(key: str, title: str, kind: Quantity, positions: Positions, event: Event
 def _of_metric(column: DerivedColumn) -> Column:
     key, title, value, is_exact, is_share = column
     kind = Quantity.SHARE if is_share else Quantity.RATIO
-    return Column(key, title, kind, lambda row: value(row.usage), lambda row: is_exact(row.usage))
+    return Column(
+        key,
+        title,
+        kind,
+        lambda row: value(row.usage),
+        lambda row: is_exact(row.usage) and row.layout.counted_share == 1,
+    )
 
 
 def _of_waits(key: str, field: str) -> Column:

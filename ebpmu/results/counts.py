@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from operator import attrgetter
 
 from ebpmu.errors import UnavailableError, UsageError
@@ -22,7 +22,7 @@ from ebpmu.model.counts import (
     sum_usage,
 )
 from ebpmu.model.grouping import CGROUP_KEYS, Grouping, TopologyScope, grouped
-from ebpmu.model.losses import Loss
+from ebpmu.model.losses import Loss, lacks_waits
 from ebpmu.results.plausibility import warnings_about
 from ebpmu.results.row import Layout, RowData
 from ebpmu.results.row_keys import RowKey, names_in, row_key, scope_fields, task_key_of
@@ -147,10 +147,14 @@ class Counts:
 
     def sum_of(self, *parts: str) -> RowData:
         usages = (getattr(totals, part) for totals in self.cpus.values() for part in parts)
-        return RowData(self.schema.layout, sum_usage(self.schema.empty, usages))
+        return RowData(self._layout, sum_usage(self.schema.empty, usages))
+
+    @cached_property
+    def _layout(self) -> Layout:
+        return self.schema.layout.with_pauses(self.lost, self.seconds)
 
     def _unscoped(self, part: str) -> RowData:
-        return RowData(self.schema.layout, self.schema.layout.seen_at(None, self.sum_of(part).usage))
+        return RowData(self._layout, self.schema.layout.seen_at(None, self.sum_of(part).usage))
 
     def _waits_by_row(self, by: Grouping) -> WaitsByRow | None:
         if not self.schema.has_waits or not self.schema.by.has_scopes_of(by):
@@ -158,7 +162,7 @@ class Counts:
         # On a whole machine a thread that has slept throughout has no row, and is in no other's.
         sleepers = () if by.task_key == "thread" and self.schema.whole_machine else self.sleepers
         io_waits = self.io_waits if self.schema.has_io_waits else None
-        has_losses = Loss.WAITS_MAP_FULL in self.lost
+        has_losses = lacks_waits(self.lost)
         return WaitsByRow(
             Waited(self.threads, self.processes, self.delays, sleepers, self.slept_ns, io_waits, has_losses),
             by,
@@ -171,14 +175,14 @@ class Counts:
             usages = (self.cpus[place].targets for place in places)
             usage = self.schema.layout.seen_at(level, sum_usage(self.schema.empty, usages))
             own = waits.of((None, where), threads.get((None, where), [])) if waits else None
-            yield RowData(self.schema.layout, usage, where, waits=own, **dict(where))
+            yield RowData(self._layout, usage, where, waits=own, **dict(where))
 
     def _task_rows(self, task_key: str, level: str | None) -> Iterator[RowData]:
         groups: defaultdict[RowKey, list[ThreadUsage]] = defaultdict(list)
         key_of, fields_of = task_key_of(task_key), cache(partial(scope_fields, level=level))
         for thread in self.threads:
             groups[key_of(thread), fields_of(thread.place)].append(thread)
-        layout, waits = self.schema.layout, self._waits_by_row(Grouping(task_key, level))
+        layout, waits = self._layout, self._waits_by_row(Grouping(task_key, level))
         latest = latest_by_thread(self.threads) if task_key == "thread" else {}
         # On a whole machine most tasks sleep, and a row for each would cost more than all the rest.
         if waits and not self.schema.whole_machine:

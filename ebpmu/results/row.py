@@ -1,6 +1,7 @@
 """Defines one line of a result, and where its events are in the raw sums."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass
 
 from ebpmu.model.counts import (
@@ -13,6 +14,7 @@ from ebpmu.model.counts import (
     Usage,
 )
 from ebpmu.model.features import FEATURES
+from ebpmu.model.losses import Loss
 from ebpmu.results.metric import AnyColumn, metrics_of
 from ebpmu.results.scaling import count_at, coverage_at
 from ebpmu.results.waits import RowWaits
@@ -34,6 +36,16 @@ class Layout:
         """These events were asked for by name."""
         self.metrics = metrics_of(given)
         self.derived = tuple(column for metric in self.metrics.values() for column in metric.columns)
+        self.counted_share = 1.0
+        """The usages were counted in this share of their time, and have been scaled up to all of it."""
+
+    def with_pauses(self, lost: Mapping[str, int], seconds: float) -> "Layout":
+        """Returns the layout for the rows of a time with these losses."""
+        if Loss.PAUSED_COUNTING not in lost:
+            return self
+        layout = copy(self)
+        layout.counted_share = max(0.0, 1 - lost[Loss.PAUSED_COUNTING] / 1000 / seconds)
+        return layout
 
     def seen_at(self, level: str | None, usage: Usage) -> Usage:
         """Marks the events of a whole core or socket as missed in a row that is smaller than that.
@@ -85,7 +97,11 @@ class RowData:
 
     @property
     def coverage(self) -> dict[str, float | None]:
-        return {event.name: coverage_at(self.usage, at) for event, at, _ in self.layout.columns}
+        return {
+            event.name: (own := coverage_at(self.usage, at))
+            and own * (1 if shared else self.layout.counted_share)
+            for event, at, shared in self.layout.columns
+        }
 
     @property
     def metrics(self) -> dict[str, float | None]:

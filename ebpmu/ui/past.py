@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ebpmu.model.counts import sum_usage
-from ebpmu.model.losses import Loss
+from ebpmu.model.losses import lacks_waits
 from ebpmu.model.waits import NO_WAITS, OFF_CPU_EVENT, RUN_QUEUE_EVENT, blocked_for
 from ebpmu.results.columns import Column, Quantity
 from ebpmu.results.counts import Counts
@@ -97,4 +97,4 @@ def _all_waits(counts: Counts) -> RowWaits:
     asleep = blocked_for(len(counts.sleepers) * round(counts.seconds * 1e9))
     sums = sum_usage(asleep, (each.waits or NO_WAITS for each in counts.threads))
     io_ns = sum(counts.io_waits.values()) if counts.schema.has_io_waits else None
-    return RowWaits(sums, io_ns=io_ns, has_losses=Loss.WAITS_MAP_FULL in counts.lost)
+    return RowWaits(sums, io_ns=io_ns, has_losses=lacks_waits(counts.lost))

@@ -1,7 +1,7 @@
 """Adds the time off the CPU to each drain of a collector."""
 
 from collections import ChainMap, Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import cache, partial
 from operator import attrgetter
@@ -39,15 +39,21 @@ class WaitMeter:
     ) -> None:
         self._plan, self._counting, self._empty = plan, counting, counter_set.empty
         self._sees_ids = plan.names_tasks or processes.is_in_initial_pid_namespace()
+        self._topology, self._resources = counter_set.topology, resources.enter_context(ExitStack())
+        self._is_paused, self._paused_ns = False, 0
+        self._start(counting.drain)
+
+    def _start(self, drain: Callable[[], object]) -> None:
+        plan, counting, resources = self._plan, self._counting, self._resources
         self._quotas = Quotas(sees_every_task=plan.target.is_everyone and not plan.target.cpus)
-        self._programs = WaitPrograms(plan, counting, counter_set.topology.place_of, resources)
-        counting.drain()  # a task that has run until now is still unknown to our programs
+        self._programs = WaitPrograms(plan, counting, self._topology.place_of, resources)
+        drain()  # a task that has run until now is still unknown to our programs
         self._open = OpenWaits(self._programs, plan.names_tasks)
         self._sleepers = Sleepers(self._programs.cut_ns)
         self._containers_version = counting.containers.version
         self._sleeping_processes: dict[int, Process] = {}
         if plan.names_tasks:
-            self._add_first_threads(counter_set.topology.places)
+            self._add_first_threads(self._topology.places)
         self.notes: tuple[str, ...] = self._quotas.notes if plan.waits else ()
         self._io = None
         if plan.waits and plan.names_tasks and plan.io_waits:
@@ -57,6 +63,15 @@ class WaitMeter:
             except UnavailableError as error:
                 self.notes += (str(error),)
         self.has_io = self._io is not None
+
+    def pause(self) -> None:
+        self._is_paused, self._paused_ns = True, self._programs.cut_ns
+        self._resources.close()
+
+    def resume(self, collect: Callable[[], object]) -> None:
+        # What the programs knew of each task is out of date, so all begins anew.
+        self._start(collect)
+        self._is_paused = False
 
     def _add_first_threads(self, places: Mapping[int, TopologyScope]) -> None:
         origin_of, name_of = (
@@ -87,9 +102,14 @@ class WaitMeter:
             self._quotas.watch({(each.cgroup, each.pid) for each in self._sleepers.threads.values()})
 
     def cut(self, monotonic_ns: int) -> None:
-        self._programs.cut(monotonic_ns)
+        if not self._is_paused:
+            self._programs.cut(monotonic_ns)
 
     def add_waits(self, drained: Drained, total: CountsSum) -> Drained:
+        if self._is_paused:
+            before_ns, self._paused_ns = self._paused_ns, drained.monotonic_ns
+            total.lost[Loss.PAUSED_WAITS] += max(1, round((self._paused_ns - before_ns) / 1e6))
+            return drained
         programs, names_tasks = self._programs, self._plan.names_tasks
         programs.flush()
         self._quotas.begin_drain(programs.cut_ns)
@@ -174,7 +194,7 @@ class WaitMeter:
         return sleeps
 
     def finish(self, total: CountsSum) -> tuple[list[ThreadUsage], dict[int, int]]:
-        if self._plan.wait_events or not self._plan.names_tasks:
+        if self._is_paused or self._plan.wait_events or not self._plan.names_tasks:
             return [], {}
         last_sleeps, throughout = self._sleepers.end_interval(self._programs.cut_ns)
         with_rows = [each for each, _ in last_sleeps] + ([] if self._plan.target.is_everyone else throughout)

@@ -12,7 +12,7 @@ from ebpmu.capture.history.index import Entry
 from ebpmu.errors import UsageError
 from ebpmu.model.counts import CPU_NS, CpuTotals, Process, ThreadUsage, sum_usage
 from ebpmu.model.grouping import grouped
-from ebpmu.model.losses import Loss
+from ebpmu.model.losses import lacks_waits
 from ebpmu.model.waits import NO_WAITS
 from ebpmu.results.columns import Column, columns_of
 from ebpmu.results.counts import Counts, Schema
@@ -102,9 +102,9 @@ class StoredPast:
             usage = sum_usage(empty, (part for each in own.cpus for part in each[:parts]))
             idle_ns = sum(each.others[CPU_NS] for each in own.cpus) if run.schema.whole_machine else 0
         sums = (sum(each[-1] for _, each in pairs), *NO_WAITS[1:])
-        waits = RowWaits(sums, has_losses=Loss.WAITS_MAP_FULL in entry.head.lost)
+        waits = RowWaits(sums, has_losses=lacks_waits(entry.head.lost))
         exits = {thread.process: each.comm for (thread, each), _ in pairs if each and each.exited}
-        total = RowData(layout, usage, waits=waits)
+        total = RowData(layout.with_pauses(entry.head.lost, entry.head.seconds), usage, waits=waits)
         own_fields = entry.end, entry.head.seconds, total, idle_ns, array("Q", exits), tuple(exits.values())
         return Summary(_position(entry), *own_fields, self.columns_of(run.schema), run.name, entry)
 
