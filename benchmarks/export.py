@@ -14,6 +14,10 @@ _BRIEF_CGROUPS, _BRIEF_PROCESSES, _CGROUPS_AT_ONCE = 5_000, 100_000, 50
 _SCRAPE_SECONDS, _ROUNDS = 15, 4
 # Shorter than the default, yet longer than the churn takes, so that the table fills all the same.
 _EXPIRY_SECONDS = 60
+_TARGETS = {
+    _CONTAINERS: ("at most 0.4%", "at most 45 MB", "at most 75 ms"),
+    10 * _CONTAINERS: ("", "at most 70 MB", ""),
+}
 
 
 class _Round(NamedTuple):
@@ -67,7 +71,8 @@ def _rounds(exporter: Exporter, unmeasured: int) -> list[list[float]]:
     return [list(values) for values in zip(*measured, strict=True)]
 
 
-def _figures_with(containers: int, targets: tuple[str, str, str]) -> Iterator[Figure]:
+def _figures_with(containers: int, has_churn: bool) -> Iterator[Figure]:
+    targets = _TARGETS.get(containers, ("", "", ""))
     with ExitStack() as resources:
         node = Node(resources)
         tenants = _Tenants(node)
@@ -85,6 +90,8 @@ def _figures_with(containers: int, targets: tuple[str, str, str]) -> Iterator[Fi
             strict=False,
         ):
             yield Figure(f"{work} {on}", ours, "no containers", peer, unit, target)
+        if not has_churn:
+            return
 
         for _ in range(_BRIEF_CGROUPS // _CGROUPS_AT_ONCE):
             tenants.come_and_go()
@@ -112,6 +119,7 @@ def waits_figures(_workload: str) -> Iterator[Figure]:
         yield Figure(f"{work} `export --waits`, {_CONTAINERS} containers", ours, "without", peer, unit)
 
 
-def figures(_workload: str) -> Iterator[Figure]:
-    yield from _figures_with(_CONTAINERS, ("at most 0.8%", "at most 45 MB", "at most 75 ms"))
-    yield from _figures_with(10 * _CONTAINERS, ("", "at most 70 MB", ""))
+def figures(_workload: str, containers: str = "", churn: str = "churn") -> Iterator[Figure]:
+    """`export:250` measures that size alone, and `export:250:steady` leaves out the churn."""
+    for count in [int(containers)] if containers else _TARGETS:
+        yield from _figures_with(count, has_churn=churn != "steady")
