@@ -11,11 +11,11 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import cast
 
-from prometheus_client.exposition import choose_encoder, gzip_accepted
+from prometheus_client.exposition import gzip_accepted
 
 from ebpmu.agent.answer import Answer, plain_answer
 from ebpmu.agent.server import Server
-from ebpmu.exporters.prometheus.collector import SnapshotCollector
+from ebpmu.exporters.prometheus.collector import render
 from ebpmu.exporters.prometheus.scrapers import LONGEST_GAP_SECONDS, Client, Scrapers
 from ebpmu.exporters.prometheus.store import MetricStore
 
@@ -97,11 +97,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer_with_metrics(self) -> None:
         client, is_scraper = self.client_address, _SCRAPER_HEADER in self.headers and self.command == "GET"
-        encode, content_type = choose_encoder(self.headers.get("Accept", ""))
-        headers = {"Content-Type": content_type}
         with self._connections.turn_to_render(self.connection):
             zero_from = self._scrapers.begin(client, time.monotonic()) if is_scraper else math.inf
-            body = encode(SnapshotCollector(self._store.snapshot(zero_from)))
+            body, content_type = render(self._store.snapshot(zero_from), self.headers.get("Accept", ""))
+            headers = {"Content-Type": content_type}
             if gzip_accepted(self.headers.get("Accept-Encoding", "")):
                 body, headers["Content-Encoding"] = gzip.compress(body, _GZIP_LEVEL), "gzip"
         self._answer(HTTPStatus.OK, body, headers)

@@ -2,12 +2,14 @@
 
 import gc
 import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ebpmu.agent.measurement import Measurement
-from ebpmu.counting.loop import DrainLoop
 from ebpmu.exporters.prometheus.store import MetricStore
 from ebpmu.host.malloc import release_free_memory
+from ebpmu.results.counts import Counts
 
 if TYPE_CHECKING:
     from ebpmu.agent.recorder.recorder import Recorder
@@ -16,15 +18,21 @@ _TIDYING_SECONDS, _TIDYING_INTERVALS = 10, 12
 
 
 def drain_until_stopped(
-    loop: DrainLoop, measurement: Measurement, store: MetricStore | None, recorder: "Recorder | None"
+    ticks: Iterable[object],
+    measurement: Measurement,
+    account: Callable[[Counts], Counts],
+    store: MetricStore | None,
+    recorder: "Recorder | None",
 ) -> None:
+    """`account` notes what an interval has cost, and returns its counts as they are to be shown."""
     if store and recorder:
         store.history = lambda: recorder.progress._asdict()
     gc.freeze()  # no collection has to go through the imported modules again
     tidied = time.monotonic()
-    for number, _ in enumerate(loop):
+    for number, _ in enumerate(ticks):
         began = time.thread_time()
         part = measurement.take()
+        part = replace(part, counts=account(part.counts))
         if store:
             store.add(measurement.exported(part.counts), time.thread_time() - began)
         if recorder:

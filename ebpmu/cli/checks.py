@@ -9,10 +9,12 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from ebpmu.bpf.load_request import LoaderMissingError
+from ebpmu.counting.plan import CountingOptions, make_plan
 from ebpmu.counting.region import measure
 from ebpmu.counting.session import Session
-from ebpmu.errors import Error
+from ebpmu.errors import Error, UsageError
 from ebpmu.events.tracepoints import NO_TRACEFS
+from ebpmu.features.overhead.switch_cost import MANY_ROUNDS, Estimate, measure_switch_cost
 from ebpmu.features.waits.io_delay import NO_IO_DELAY
 from ebpmu.host import cgroups, privileges, processes
 from ebpmu.host.libdw import has_libdw
@@ -20,6 +22,7 @@ from ebpmu.host.machine import Machine
 from ebpmu.host.packages import LIBDW, install_hint
 from ebpmu.host.ptrace_access import ptrace_obstacle
 from ebpmu.model.counts import unavailable_lines
+from ebpmu.model.target import Target
 from ebpmu.perf.probing import open_catalog, why_uncountable
 
 _WATCHDOG = "it holds one counter; if events are being estimated, run `sysctl kernel.nmi_watchdog=0`"
@@ -29,6 +32,9 @@ _TURNS = 10
 _COLD_BYTES = 64 << 20
 # The interpreter and the drain touch a few pages of their own.
 _ALLOWED_EXTRA_FAULTS = _PAGES // 50
+# That is about what a whole switch takes without us.
+_LARGE_SWITCH_NS = 2_000
+_BUSY_SWITCHES = 20_000
 
 
 class Status(StrEnum):
@@ -55,7 +61,7 @@ def _check(name: str, problem: str | None, severity: Status, good: str) -> Check
     return _trouble(name, severity, problem) if problem else Check(name, Status.OK, good)
 
 
-def run_checks(machine: Machine) -> Iterator[Check]:
+def run_checks(machine: Machine, events: list[str] | None = None) -> Iterator[Check]:
     obstacle = privileges.known_obstacle()
     yield _check("privileges", obstacle, Status.FAIL, "CAP_BPF and CAP_PERFMON")
     yield _pid_namespace()
@@ -89,6 +95,36 @@ def run_checks(machine: Machine) -> Iterator[Check]:
     bcc = _count_workload("bcc", pmu.status == Status.OK)
     severity = Status.FAIL if libbpf.status == Status.WARN else Status.WARN
     yield bcc if bcc.status == Status.OK else bcc._replace(status=severity)
+    if Status.OK in (libbpf.status, bcc.status):
+        yield _switch_cost(events)
+
+
+def _switch_cost(events: list[str] | None) -> Check:
+    name = "switch cost"
+    try:
+        cost = measure_switch_cost(make_plan(events, Target(), CountingOptions()), MANY_ROUNDS)
+    except UsageError:
+        raise
+    except Error as error:
+        return _trouble(name, Status.WARN, str(error))
+    found = (
+        f"{_cost_text(cost.with_read)} with a read of the counters, {_cost_text(cost.without_read)} without, "
+        f"at 95% confidence, for {', '.join(cost.events)}"
+    )
+    if cost.with_read.low_ns <= _LARGE_SWITCH_NS:
+        return Check(name, Status.OK, found)
+    share = cost.with_read.ns * _BUSY_SWITCHES / 1e9
+    remedy = (
+        f"at {_BUSY_SWITCHES:,} switches a second that is {share:.0%} of a CPU; "
+        "count fewer events, use --by container, or give `export` a --max-overhead"
+    )
+    return Check(name, Status.WARN, found, remedy)
+
+
+def _cost_text(cost: Estimate) -> str:
+    if cost.low_ns <= 0:
+        return f"at most {max(cost.high_ns, 1):,.0f} ns"
+    return f"{cost.ns:,.0f} ns ({cost.low_ns:,.0f} to {cost.high_ns:,.0f})"
 
 
 def _pid_namespace() -> Check:

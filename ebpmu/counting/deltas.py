@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, reduce
 from struct import Struct
 from typing import Any
 
@@ -22,6 +22,8 @@ _Origins = Callable[[set[int]], dict[int, Origin]]
 _KEY = struct_of(delta_key.SIZE, *KEY_FIELDS)
 _CGROUP_AND_SCOPE = struct_of(delta_key.SIZE, delta_key.cgroup, delta_key.scope)
 _IDS = delta.process, delta.sequence, delta.leader_since_ns, delta.tid, delta.pid
+_FEW_USAGES = 3
+"""Up to so many, adding them one by one is quicker."""
 _NO_TASK = (0, 0, 0, 0, None, None, "")
 
 
@@ -79,8 +81,8 @@ class Deltas:
 
         origins = origins_of({where[0] for where in usages})
         taken = []
-        for (cgroup, scope), (first, *rest) in usages.items():
+        for (cgroup, scope), own in usages.items():
             path, container = origins[cgroup]
-            used = sum_usage(first, rest) if rest else first
+            used = reduce(add_usage, own) if len(own) <= _FEW_USAGES else sum_usage(own[0], own[1:])
             taken.append(ThreadUsage(*_NO_TASK, path, self._scopes[scope], False, False, used, container))
         return taken

@@ -42,7 +42,7 @@ class DrainLoop:
         self._period, self._watchers, self._has_ended = period, watchers, has_ended
         self._drain, self._drain_seconds = drain, drain_seconds
         self._start = time.monotonic()
-        self._next_tick = self._start + (period or math.inf)
+        self.next_tick = self._start + (period or math.inf)
         self._next_check = self._start if has_ended else math.inf
         self._end = self._start + (duration or math.inf)
 
@@ -54,7 +54,7 @@ class DrainLoop:
 
     def wait(self) -> bool:
         """Returns True at the next tick, or False if the loop ends first. It may be interrupted."""
-        due = min(self._next_tick, self._end)
+        due = min(self.next_tick, self._end)
         next_drain = self._drain_time(due)
         while self._sleep(min(due, next_drain, self._next_check)):
             now = time.monotonic()
@@ -62,12 +62,19 @@ class DrainLoop:
                 break
             if self._period and now >= due:
                 # Ticks keep to the grid, and one that is missed joins the next.
-                self._next_tick = self._start + ((now - self._start) // self._period + 1) * self._period
+                self.next_tick = self._start + ((now - self._start) // self._period + 1) * self._period
                 return True
             if self._drain and now >= next_drain:
                 self._drain()
                 next_drain = self._drain_time(due)
         return False
+
+    def sleep_until(self, until: float) -> bool:
+        """Serves the watchers until then, with no tick or drain. Returns False if the loop ends first."""
+        while time.monotonic() < until:
+            if not self._sleep(min(until, self._next_check)):
+                return False
+        return True
 
     def _drain_time(self, due: float) -> float:
         """Returns when to drain next. A tick drains too, so one that is near saves the work."""

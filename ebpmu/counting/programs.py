@@ -6,10 +6,11 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from struct import Struct
+from struct import Struct, unpack_from
 from typing import NamedTuple
 
 from ebpmu.bpf import abi, loaders
+from ebpmu.bpf.links import Links
 from ebpmu.bpf.load_request import LoadRequest
 from ebpmu.counting import read_fallback
 from ebpmu.counting.comm_pattern import NamePattern
@@ -45,6 +46,7 @@ _TRACEPOINTS = {
     "on_switch": "sched_switch",
 }
 _BEFORE_DESCENDANTS = ("on_free", "on_fork")
+_WHILE_COUNTING = ("on_migrate", "on_switch")
 _LOSSES = {
     Loss.MAP_FULL: abi.LOSS_MAP_FULL,
     Loss.UNTRACKED_THREADS: abi.LOSS_UNTRACKED_THREADS,
@@ -72,7 +74,7 @@ class CountingPrograms:
 
     def __init__(self, plan: Plan, counter_set: CounterSet, resources: ExitStack) -> None:
         counters = counter_set.counters
-        self._counter_set, self._place_of = counter_set, counter_set.topology.place_of
+        self._counter_set, self.place_of = counter_set, counter_set.topology.place_of
         self._plan, self._counters, self._machine = plan, counters, Machine()
         self._usage = Struct(f"{FIRST_READING + READING_FIELDS * len(counters.events)}Q")
         self._cpu_slots = self._machine.cpu_slots()
@@ -90,6 +92,8 @@ class CountingPrograms:
         for cpu in counters.cpus if plan.counts else ():
             self._new_cgroups.start(cpu)
         self.cgroups, self.containers = cgroups.CgroupNames(), ContainerNames()
+        self._origins: dict[int, Origin] = {}
+        self._origins_version = self.containers.version
         id_rings = self._maps["id_rings"]
         self._nested_ids = NestedIds(id_rings, len(counters.cpus), resources) if namespace else None
         has_times = not counters.events or read_fallback.helper_gives_times(self._maps["counters"])
@@ -104,6 +108,8 @@ class CountingPrograms:
         request = LoadRequest(_SOURCE, abi.counting_settings, settings, self._maps, [*hooks, "flush"])
         self.backend, self._programs = loaders.load(request, plan.backend, resources)
         targets = InitialTargets(self._maps["initial_targets"], self._control, namespace is None)
+        pausable = {_TRACEPOINTS[name]: self._programs[name] for name in hooks if name in _WHILE_COUNTING}
+        self._links, self.is_paused = Links(pausable, resources), False
         self._attach(hooks, pattern, targets, resources)
 
         self._buffer = 0
@@ -128,11 +134,36 @@ class CountingPrograms:
             self._programs[name].attach(_TRACEPOINTS[name], resources)
         self.exit_watcher = ExitWatcher(target, targets.add_descendants(target))
         for name in hooks:
-            if name not in _BEFORE_DESCENDANTS:
+            if name not in (*_BEFORE_DESCENDANTS, *_WHILE_COUNTING):
                 self._programs[name].attach(_TRACEPOINTS[name], resources)
+        self._links.open()
+
+    def pause(self, detaches: bool = True) -> None:
+        """Counts nothing until `resume`, but still follows tasks. Detached, it costs a switch nothing."""
+        for cpu in () if self.is_paused else sorted(self._counting):
+            self._flush(cpu, abi.FLUSH_SWAP)  # the buffer stays the same, so this only ends the slice
+            abi.cpu_state.counting.write(self._cpu_states, 0, base=cpu * abi.cpu_state.SIZE)
+        self.is_paused = True
+        if detaches:
+            self._links.close()
+
+    def resume(self) -> None:
+        self._links.open()
+        for cpu in sorted(self._counting) if self.is_paused else ():
+            self._flush(cpu, abi.FLUSH_START)  # a drain deals with a CPU that has gone offline
+        self.is_paused = False
+
+    def switches_so_far(self) -> tuple[int, int]:
+        """Returns how many switches the program has seen while counting, and at how many it has read."""
+        bases = range(0, self._cpu_slots * abi.cpu_state.SIZE, abi.cpu_state.SIZE)
+        seen, reads = (
+            sum(unpack_from(field.format, self._cpu_states, base + field.offset)[0] for base in bases)
+            for field in (abi.cpu_state.seen_switches, abi.cpu_state.reads)
+        )
+        return seen, reads
 
     def _start(self, cpu: int) -> None:
-        number = self._deltas.number_of(self._place_of(cpu).widened_to(self._plan.scope))
+        number = self._deltas.number_of(self.place_of(cpu).widened_to(self._plan.scope))
         abi.cpu_state.scope.write(self._cpu_states, number, base=cpu * abi.cpu_state.SIZE)
         for slot, descriptor in self._counters.enable(cpu).items():
             self._maps["counters"].set_descriptor(slot * self._cpu_slots + cpu, descriptor)
@@ -140,7 +171,7 @@ class CountingPrograms:
             self._nested_ids.start(cpu)
         if self._coverage:
             self._coverage.start(cpu)
-        if self._flush(cpu, abi.FLUSH_START):
+        if self.is_paused or self._flush(cpu, abi.FLUSH_START):
             self._counting.add(cpu)
 
     def _stop(self, cpu: int) -> None:
@@ -171,7 +202,7 @@ class CountingPrograms:
         """
         drained, self._buffer = self._buffer, 1 - self._buffer
         counted = sorted(self._counting)
-        for cpu in counted:
+        for cpu in () if self.is_paused else counted:
             if not self._flush(cpu, abi.FLUSH_SWAP):
                 self._stop(cpu)
         monotonic_ns = time.monotonic_ns()
@@ -186,12 +217,12 @@ class CountingPrograms:
             usages = self._deltas.take_by_cgroup(drained, busy, self.origins)
 
         if self._coverage:
-            self._coverage.update({cpu: self._place_of(cpu).kind for cpu in self._counting})
+            self._coverage.update({cpu: self.place_of(cpu).kind for cpu in self._counting})
         before, self._losses = self._losses, self.losses_so_far()
         lost = self._losses - before
         lost.update(self._follow_hotplug(cpus))
 
-        scopes = {self._place_of(cpu): totals for cpu, totals in cpus.items()}
+        scopes = {self.place_of(cpu): totals for cpu, totals in cpus.items()}
         if self._counter_set.needs_widening or (self._coverage and self._coverage.shortfalls):
             usages = [each._replace(usage=self._translated(each.usage, each.place)) for each in usages]
             for scope, totals in scopes.items():
@@ -202,11 +233,14 @@ class CountingPrograms:
         return Drained(usages, scopes, lost, monotonic_ns, self._missed_switch_ns - before_ns)
 
     def origins(self, cgroup_ids: set[int]) -> dict[int, Origin]:
-        """Returns the path and the container of each cgroup."""
-        paths = self.cgroups.resolve(cgroup_ids, self._new_cgroups.take())
+        """Returns the path and the container of each cgroup, and perhaps of others."""
+        born = self._new_cgroups.take()
         self.containers.refresh()
-        containers = self.containers.of(paths.values())
-        return {id_: (path, containers[path]) for id_, path in paths.items()}
+        if born or self._origins_version != self.containers.version or not cgroup_ids <= self._origins.keys():
+            paths = self.cgroups.resolve(cgroup_ids, born)
+            self._origins_version, containers = self.containers.version, self.containers.of(paths.values())
+            self._origins = {id_: (path, containers[path]) for id_, path in paths.items()}
+        return self._origins
 
     def _translated(self, usage: Usage, scope: TopologyScope) -> Usage:
         covered = self._coverage.applied_to(usage, scope.kind) if self._coverage else usage
@@ -225,7 +259,8 @@ class CountingPrograms:
             if (self._coverage or _missed_time(cpus[cpu])) and self._counters.frozen(cpu):
                 self._stop(cpu)
         gaps: Counter[str] = Counter()
-        if returned := self._plan.cpus & self._machine.online_cpus() - self._counting:
+        missing = self._plan.cpus - self._counting
+        if returned := missing and missing & self._machine.online_cpus():
             allow_descriptors((len(self._counters.events) + _RING_DESCRIPTORS_A_CPU) * len(returned))
         for cpu in returned:
             gaps[Loss.CPU_HOTPLUG] += 1

@@ -124,6 +124,13 @@ def test_each_value_reaches_its_place():
     assert objects["PrometheusRule"]["metadata"]["labels"]["release"] == "second"
 
 
+@pytest.mark.parametrize("percent", [0.5, "2%"])
+def test_a_budget_reaches_the_exporter(percent):
+    (container,) = pod_of(from_chart({"maxOverhead": percent}))["spec"]["containers"]
+
+    assert f"--max-overhead={percent}" in container["args"]
+
+
 def test_values_stay_text():
     texts = [
         "true",
@@ -170,6 +177,8 @@ def test_values_stay_text():
         ({"tolerations": [{"efect": "NoSchedule"}]}, "efect"),
         ({"profile": {"enabled": True}}, "needs recorder.enabled or profile.pprof"),
         ({"profile": {"pprof": True}}, "needs profile.enabled"),
+        ({"maxOverhead": "one"}, "maxOverhead"),
+        ({"maxOverhead": 1, "profile": {"enabled": True, "pprof": True}}, "cannot limit profile.enabled"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -6,10 +6,9 @@ import os
 from collections import Counter
 
 import pytest
-from prometheus_client import generate_latest
 
 import ebpmu
-from ebpmu.exporters.prometheus.collector import SnapshotCollector
+from ebpmu.exporters.prometheus.collector import render
 from ebpmu.exporters.prometheus.store import Limits, MetricStore
 from ebpmu.features.branches.source import all_branches
 from ebpmu.features.sharing.source import data_accesses
@@ -53,7 +52,7 @@ def test_every_source_and_the_exporter_agree_from_one_drain(backend, puppet, wri
     assert 0 <= faults - sampled <= hidden_faults(profile.counts.lost)
     assert sum(count.samples for count in profile.sections["sharing"].counts.values()) == sampled
     assert profile.sections["branches"].records == WRITES
-    scrape = Scrape(generate_latest(SnapshotCollector(store.snapshot(math.inf))).decode())
+    scrape = Scrape(render(store.snapshot(math.inf))[0].decode())
     assert scrape.by("pid", "process_events_total", event=FAULTS) == {str(puppet.pid): faults}
 
 

@@ -132,8 +132,13 @@ def test_requests_that_make_no_sense_end_only_their_connection():
 
 
 def test_serving_goes_on_after_a_time_without_room_for_a_thread():
-    with running_exporter("-i", 60) as exporter:
+    with running_exporter("-i", 60) as exporter, ExitStack() as connections:
         pid = exporter.process.pid
+        # These take the stacks that glibc has kept from the threads that timed a switch.
+        for _ in range(2):
+            connection = connections.enter_context(closing(exporter.connect()))
+            connection.request("GET", "/healthz")
+            connection.getresponse().read()
         with open(f"/proc/{pid}/statm") as statm:
             no_room_for_a_stack = int(statm.read().split()[0]) * resource.getpagesize() + (1 << 20)
         before = resource.prlimit(pid, resource.RLIMIT_AS, (no_room_for_a_stack, resource.RLIM_INFINITY))

@@ -1,6 +1,7 @@
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 
@@ -86,7 +87,9 @@ def test_doctor_counts_with_both_loaders():
     checks = _checks(0)
     assert checks["libbpf"]["status"] == checks["bcc"]["status"] == "ok"
     assert (checks["PMU"]["status"] == "ok") == has_pmu()
-    assert ebpmu("doctor").stdout.endswith("Counting works.\n")
+    text = ebpmu("doctor", "-e", "minor-faults,major-faults").stdout
+    assert text.endswith("Counting works.\n")
+    assert re.search(r"switch cost .* ns.* with a read .* without, .* for minor-faults, major-faults\n", text)
 
 
 def test_doctors_report_names_the_cores_the_pmus_and_libpfm4():

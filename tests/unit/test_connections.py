@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 
 import pytest
+from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
 from ebpmu.agent import endpoints
@@ -52,7 +53,7 @@ class Exporter:
 
 @pytest.fixture
 def exporter(monkeypatch):
-    monkeypatch.setattr(endpoints, "SnapshotCollector", lambda snapshot: snapshot)
+    monkeypatch.setattr(endpoints, "render", lambda snapshot, _: (generate_latest(snapshot), "text/plain"))
     monkeypatch.setattr(endpoints._Handler, "timeout", None)
     with ExitStack() as resources:
         yield Exporter(resources)

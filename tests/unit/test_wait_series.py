@@ -5,6 +5,9 @@ import random
 from bisect import bisect_right
 from collections import Counter
 
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
+
+from ebpmu.exporters.prometheus.exposition import exposition
 from ebpmu.exporters.prometheus.series import Shape
 from ebpmu.features.waits.prometheus_holders import HALF_LIFE_SECONDS, MOST_HOLDERS, LargestHolders
 from ebpmu.features.waits.prometheus_metrics import RowSnapshot, WaitsSnapshot
@@ -74,7 +77,8 @@ def test_each_bound_of_the_histogram_counts_the_waits_below_it():
         Shape("comm", ("comm",)), [RowSnapshot(("a",), {}, 0, buckets, sum(waits_ns), [])]
     )
 
-    (histogram,) = (family for family in snapshot.families() if family.type == "histogram")
+    families = text_string_to_metric_families(exposition(snapshot.families(), True).decode() + "# EOF\n")
+    (histogram,) = (family for family in families if family.type == "histogram")
 
     *bounded, count, sum_ = histogram.samples
     assert len(bounded) == 7

@@ -12,6 +12,9 @@ imagePullSecrets: []
 events: []
 # The time spent waiting for a CPU, and who held it. The recorder implies it.
 waits: true
+# A percentage of all the node's CPU time, such as 1 or 0.5. Past it the waits pause, and then counts become estimates.
+# 0 means no limit. It cannot be combined with profile.
+maxOverhead: 0
 # Further arguments of `ebpmu export`, such as --max-series=50000.
 extraArgs: []
 

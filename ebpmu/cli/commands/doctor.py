@@ -3,7 +3,7 @@
 import argparse
 
 from ebpmu.cli.checks import Status, run_checks
-from ebpmu.cli.options import add_event_files_argument
+from ebpmu.cli.options import EVENT_SYNTAX, add_event_argument
 from ebpmu.cli.output import Output
 from ebpmu.cli.versions import version_of
 from ebpmu.errors import PrivilegeError
@@ -16,19 +16,20 @@ from ebpmu.host.privileges import known_obstacle
 from ebpmu.perf.probing import open_catalog
 
 EXAMPLES = """examples:
-  ebpmu doctor          exits with 1 if counting does not work here
-  ebpmu doctor --json   the same, for a bug report"""
+  ebpmu doctor             exits with 1 if counting does not work here
+  ebpmu doctor --json      the same, for a bug report
+  ebpmu doctor -e cycles   also what this event adds to a context switch"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
-    add_event_files_argument(parser)
+    add_event_argument(parser, f"time a context switch with these, {EVENT_SYNTAX} (default: those of `stat`)")
 
 
 def run(options: argparse.Namespace) -> int:
     machine = Machine()
     facts = machine_facts(machine)
-    checks = list(run_checks(machine))
+    checks = list(run_checks(machine, options.events))
     works = all(check.status != Status.FAIL for check in checks)
     with Output() as output:
         if options.json:

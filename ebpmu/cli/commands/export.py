@@ -31,6 +31,9 @@ from ebpmu.cli.signals import signals
 from ebpmu.counting.plan import CountingOptions
 from ebpmu.errors import UsageError
 from ebpmu.exporters.prometheus.store import Limits, MetricStore
+from ebpmu.features.overhead.meter import OverheadMeter
+from ebpmu.features.overhead.option import add_max_overhead_argument, check_can_limit
+from ebpmu.features.overhead.switch_cost import FEW_ROUNDS, MANY_ROUNDS, measure_switch_cost
 from ebpmu.features.sockets.option import add_sockets_argument
 from ebpmu.host.containers.kubelet_logs import log_folder
 from ebpmu.model.counts import unavailable_lines
@@ -40,8 +43,9 @@ EXAMPLES = """examples:
   ebpmu export                                    by container, on 127.0.0.1:9788
   ebpmu export --listen :9788 --by container,socket
   ebpmu export --waits                            also who keeps whom from a CPU
-  ebpmu export --record /var/lib/ebpmu             keep a history, for `top --replay`
+  ebpmu export --record /var/lib/ebpmu            keep a history, for `top --replay`
   ebpmu export --profile                          serve stacks too, as pprof
+  ebpmu export --max-overhead 1                   estimate, if exact counts cost over 1%
   ebpmu export -e page-faults --by cgroup --by cpu"""
 
 _LONGEST_INTERVAL_SECONDS = 60
@@ -63,6 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--expire", type=duration("s"), default=300.0, metavar="SECONDS", help=help_)
     help_ = "between two reads of the kernel's counts (default: 1, or 5 with --record)"
     add("-i", "--interval", type=duration("s"), metavar="SECONDS", help=help_)
+    add_max_overhead_argument(parser)
     add_history_arguments(parser)
     add_profile_arguments(parser)
     tls = parser.add_argument_group("TLS, from PEM files").add_argument
@@ -99,6 +104,9 @@ def run(options: argparse.Namespace) -> int:
         plan = export_plan(
             options.events, groups, counting, options.sockets, target, is_recorded or is_profiled
         )
+        if options.max_overhead:
+            check_can_limit(plan, is_profiled)
+        cost = measure_switch_cost(plan, MANY_ROUNDS if options.max_overhead else FEW_ROUNDS)
         # The last capture is closed while the measurement can still name its samples.
         of_measurement, recorder = resources.enter_context(ExitStack()), None
         if is_recorded:
@@ -125,17 +133,26 @@ def run(options: argparse.Namespace) -> int:
         else:
             measurement = Counting(plan, describe_target(options), is_recorded, of_measurement)
         collector, first, store = measurement.collector, measurement.take(), None
+        meter = OverheadMeter(cost, collector.programs, options.max_overhead)
         if listener:
             names = collector.programs.cgroups, collector.programs.containers
             limits = Limits(interval, options.expire, options.max_series)
             store = MetricStore(measurement.exported(first.counts), options.events, groups, *names, limits)
+            store.overhead = meter.families
             listener.start(Endpoints(store, profile).serve)
         if recorder:
             recorder.add(first)
         signals.protect_result()
         _announce(measurement, groups, listener, options)
         loop = current.loop(collector, interval, None, *measurement.watchers)
-        drain_until_stopped(loop, measurement, store, recorder)
+        if options.max_overhead:
+            from ebpmu.features.overhead.budget import Budget
+            from ebpmu.features.overhead.limiter import Limiter
+
+            limiter = Limiter(Budget(options.max_overhead, plan.waits), collector, meter, tell)
+            drain_until_stopped(limiter.ticks(loop, interval), measurement, limiter.account, store, recorder)
+        else:
+            drain_until_stopped(loop, measurement, meter.account, store, recorder)
     return current.status
 
 

@@ -1,12 +1,11 @@
 """Turns a snapshot of the store into Prometheus metrics."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from prometheus_client import ProcessCollector
-from prometheus_client.core import Metric, Sample
-from prometheus_client.registry import Collector
+from prometheus_client.exposition import choose_encoder
 
+from ebpmu.exporters.prometheus.exposition import Family, Samples, exposition, family_of
 from ebpmu.exporters.prometheus.store import GroupSnapshot, Snapshot
 from ebpmu.exporters.text.formatting import printable
 from ebpmu.model.losses import Loss
@@ -15,7 +14,10 @@ _EVENT_FACTS = ("counted_as", "reason", "note", "unit")
 # These describe the events and the exporter itself. Each has its type and its help.
 _OWN_METRICS = {
     "event_available": ("gauge", "Whether this machine can count the event."),
-    "event_coverage_ratio": ("gauge", "The share of the latest interval (-i) with the event on a counter."),
+    "event_coverage_ratio": (
+        "gauge",
+        "The share of the latest interval (-i) in which the event was counted.",
+    ),
     "event_info": ("gauge", "What the event resolved to, or why it cannot be counted."),
     "lost": ("counter", "How often something went uncounted or unattributed."),
     "missed_switch_seconds": (
@@ -36,27 +38,23 @@ _OWN_METRICS = {
     "history_bytes": ("gauge", "The size of the history's captures."),
 }
 
-_Samples = Iterable[tuple[Iterable[str], float]]
 
-
-def family_of(name: str, kind: str, help_: str, labels: Iterable[str], samples: _Samples) -> Metric:
-    family, names = Metric(f"ebpmu_{name}", help_, kind), tuple(labels)
-    sample_name = family.name + ("_total" if kind == "counter" else "")
-    # The encoders go through the samples once. A list of them would be the largest thing in memory.
-    lazily: Any = (Sample(sample_name, dict(zip(names, own, strict=True)), value) for own, value in samples)
-    family.samples = lazily
-    return family
-
-
-def _own(name: str, labels: Iterable[str], samples: _Samples) -> Metric:
+def _own(name: str, labels: Iterable[str], samples: Samples) -> Family:
     return family_of(name, *_OWN_METRICS[name], labels, samples)
 
 
-class SnapshotCollector(Collector):
+def render(snapshot: Snapshot, accept: str = "") -> tuple[bytes, str]:
+    """Returns a scrape and its content type, for a client that has sent this Accept header."""
+    encode, content_type = choose_encoder(accept)
+    ours = exposition(_Families(snapshot).collect(), "openmetrics" in content_type)
+    return ours + encode(ProcessCollector(registry=None)), content_type
+
+
+class _Families:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
 
-    def collect(self) -> Iterator[Metric]:
+    def collect(self) -> Iterator[Family]:
         for group in self._snapshot.groups:
             yield from self._counts(group)
             if group.waits:
@@ -66,9 +64,9 @@ class SnapshotCollector(Collector):
                 yield family_of(series.metric, "counter", series.help, ["socket"], series.totals)
         yield from self._events()
         yield from self._health()
-        yield from ProcessCollector(registry=None).collect()
+        yield from self._snapshot.overhead
 
-    def _counts(self, group: GroupSnapshot) -> Iterator[Metric]:
+    def _counts(self, group: GroupSnapshot) -> Iterator[Family]:
         name, task_labels, scope_labels = group.shape
         names = task_labels + scope_labels
         whose = f"by {name}" if names else "of the idle CPUs"
@@ -84,7 +82,7 @@ class SnapshotCollector(Collector):
         seconds = ((labels, (values[0] or 0) / 1e9) for labels, values in group.rows)
         yield family_of(f"{name}_cpu_seconds", "counter", f"CPU time {whose}.", names, seconds)
 
-    def _events(self) -> Iterator[Metric]:
+    def _events(self) -> Iterator[Family]:
         events, by_name = dict(self._snapshot.events), self._snapshot.latest.total.coverage
         coverage = {label: by_name[event.name] or 0 for label, event in events.items()}
         for series in self._snapshot.sockets:
@@ -100,7 +98,7 @@ class SnapshotCollector(Collector):
         )
         yield _own("event_info", ["event", *_EVENT_FACTS], facts)
 
-    def _health(self) -> Iterator[Metric]:
+    def _health(self) -> Iterator[Family]:
         snapshot = self._snapshot
         lost = dict.fromkeys(map(str, Loss), 0) | snapshot.lost
         yield _own("lost", ["cause"], (([cause], times) for cause, times in lost.items()))

@@ -10,7 +10,7 @@ from ebpmu.events.syntax import parse_list
 from ebpmu.exporters.prometheus.series import Increment, Labels, Shape
 from ebpmu.exporters.text.formatting import printable
 from ebpmu.host.containers.names import ContainerNames
-from ebpmu.model.counts import EventColumn, Task, ThreadUsage, add_usage, latest_by_thread
+from ebpmu.model.counts import Container, EventColumn, Task, ThreadUsage, add_usage, latest_by_thread
 from ebpmu.model.grouping import SCOPES, TASK_KEYS, Grouping, TopologyScope
 from ebpmu.results.counts import Counts
 from ebpmu.results.row_keys import container_fields
@@ -55,6 +55,7 @@ class Labeller:
         self._by, self._containers = by, containers
         self._waiting: dict[tuple[str | None, TopologyScope], tuple[float, ThreadUsage]] = {}
         """The kubelet names a container only once it runs. Until then its counts wait, with a deadline."""
+        self._labels: dict[tuple[Container | None, TopologyScope], Labels] = {}
 
     def increments(self, counts: Counts, exported: Lookup[Labels], now: float) -> Iterator[Increment]:
         if self._by.task_key == "container":
@@ -93,13 +94,16 @@ class Labeller:
         return self._of_thread(thread, tuple(map(_label, container_fields(thread))))
 
     def _of_containers(self, counts: Counts, exported: Lookup[Labels], now: float) -> Iterator[Increment]:
+        # Making the labels anew for each drain would be a fifth of the exporter's work.
+        earlier, self._labels = self._labels, {}
         for thread in counts.threads:
-            increment = self._of_container(thread)
-            is_nameless = thread.container and thread.container.lacks_name
-            if is_nameless and increment.labels not in exported and self._containers.has_source:
+            container = thread.container
+            key = container, thread.place
+            labels = self._labels[key] = earlier.get(key) or self._of_container(thread).labels
+            if labels not in exported and container and container.lacks_name and self._containers.has_source:
                 self._hold(thread, now)
             else:
-                yield increment
+                yield Increment(labels, thread.usage, thread.cgroup)
         if self._waiting:
             yield from self._done_waiting(now)
 

@@ -3,14 +3,13 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from prometheus_client.core import Metric
-
 from ebpmu.errors import UsageError
+from ebpmu.exporters.prometheus.exposition import Family
 from ebpmu.exporters.prometheus.labels import Labeller, columns_by_label, shape_of
 from ebpmu.exporters.prometheus.series import Increment, Labels, SeriesTable, Shape, SocketSeries, Values
 from ebpmu.host import processes
@@ -37,7 +36,7 @@ class MoreSeries(Protocol):
 
     def series_count(self) -> int: ...
 
-    def families(self) -> Iterator[Metric]: ...
+    def families(self) -> Iterator[Family]: ...
 
 
 class GroupSnapshot(NamedTuple):
@@ -58,6 +57,7 @@ class Snapshot(NamedTuple):
     drain_seconds: float
     sockets: list[SocketSeries]
     history: Mapping[str, int]
+    overhead: list[Family]
 
 
 class MetricStore:
@@ -113,6 +113,7 @@ class MetricStore:
         self._drains, self._drain_seconds = 0, 0.0
         self.history: Callable[[], Mapping[str, int]] = dict
         """It gives the progress of the recorder, if there is one."""
+        self.overhead: Callable[[], Iterable[Family]] = list
         self.add(first)
 
     def _lives(self, task_key: str, source: str | int) -> bool:
@@ -180,6 +181,7 @@ class MetricStore:
                 *cost,
                 sockets,
                 self.history(),
+                list(self.overhead()),
             )
 
 

@@ -9,6 +9,7 @@ from itertools import count
 from operator import add, itemgetter
 
 from ebpmu.bpf import abi, loaders
+from ebpmu.bpf.links import Links
 from ebpmu.bpf.load_request import LoadRequest
 from ebpmu.bpf.objects import INDEX_BYTES, Map
 from ebpmu.counting.plan import Plan
@@ -93,8 +94,8 @@ class WaitPrograms:
         abi.waits_control.started_ns.write(self._control, self.cut_ns)
         self.expect_unseen_waiters(True)
         self._give_scopes(self._machine.online_cpus())
-        for name in hooks:
-            self._programs[name].attach(_TRACEPOINTS[name], resources)
+        self.links = Links({_TRACEPOINTS[name]: self._programs[name] for name in hooks}, resources)
+        self.links.open()
         self._losses = Counter[str]()
         self.flush()
 

@@ -1,13 +1,12 @@
 """Turns the waits of a group's rows into Prometheus metrics."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import NamedTuple
 
-from prometheus_client.core import Metric, Sample
 from prometheus_client.utils import floatToGoString
 
-from ebpmu.exporters.prometheus.collector import family_of
+from ebpmu.exporters.prometheus.exposition import Family, family_of, sample_lines
 from ebpmu.exporters.prometheus.series import Labels, Shape
 from ebpmu.model.waits import BUCKET_ENDS_NS, Cause
 
@@ -35,7 +34,7 @@ class WaitsSnapshot(NamedTuple):
     def series_count(self) -> int:
         return sum(FIXED_SERIES + len(row.holders) for row in self.rows)
 
-    def families(self) -> Iterator[Metric]:
+    def families(self) -> Iterator[Family]:
         (group, task_labels, scope_labels), rows = self.shape, self.rows
         names = task_labels + scope_labels
         causes = (
@@ -45,10 +44,8 @@ class WaitsSnapshot(NamedTuple):
         yield family_of(f"{group}_run_queue_seconds", "counter", help_, (*names, "cause"), causes)
 
         help_ = f"The lengths of the waits for a CPU that have ended, by {group}."
-        histogram = Metric(f"ebpmu_{group}_run_queue_wait_seconds", help_, "histogram")
-        # The OpenMetrics encoder goes through a histogram's samples twice.
-        histogram.samples = list(self._histogram_samples(histogram.name, names))
-        yield histogram
+        metric = f"{group}_run_queue_wait_seconds"
+        yield Family(f"ebpmu_{metric}", "histogram", help_, self._histogram_lines(metric, names))
 
         # One CPU never keeps another waiting.
         if task_labels:
@@ -60,10 +57,15 @@ class WaitsSnapshot(NamedTuple):
             both = (*names, *(f"holder_{name}" for name in task_labels))
             yield family_of(f"{group}_delayed_by_seconds", "counter", help_, both, pairs)
 
-    def _histogram_samples(self, metric: str, names: Labels) -> Iterator[Sample]:
-        for row in self.rows:
-            labels, through = dict(zip(names, row.labels, strict=True)), list(accumulate(row.buckets))
-            for bound, bucket in zip(_BOUNDS, _BUCKETS, strict=True):
-                yield Sample(f"{metric}_bucket", labels | {"le": bound}, through[bucket])
-            yield Sample(f"{metric}_count", labels, through[-1])
-            yield Sample(f"{metric}_sum", labels, row.ended_ns / 1e9)
+    def _histogram_lines(self, metric: str, names: Labels) -> Iterator[str]:
+        rows = [(row.labels, list(accumulate(row.buckets))) for row in self.rows]
+        buckets = (
+            ((*labels, bound), through[bucket])
+            for labels, through in rows
+            for bound, bucket in zip(_BOUNDS, _BUCKETS, strict=True)
+        )
+        bucket_lines = sample_lines(f"{metric}_bucket", (*names, "le"), buckets)
+        counts = sample_lines(f"{metric}_count", names, ((labels, through[-1]) for labels, through in rows))
+        sums = sample_lines(f"{metric}_sum", names, ((row.labels, row.ended_ns / 1e9) for row in self.rows))
+        # OpenMetrics wants all the lines of a row together.
+        return chain.from_iterable(zip(*[bucket_lines] * len(_BOUNDS), counts, sums, strict=True))

@@ -27,6 +27,12 @@ labels:
 {{- with .events }}
   {{- $args = append $args (print "--event=" (join "," .)) }}
 {{- end }}
+{{- if .maxOverhead }}
+  {{- if .profile.enabled }}
+    {{- fail "maxOverhead cannot limit profile.enabled, whose samples need their threads counted all the time" }}
+  {{- end }}
+  {{- $args = append $args (print "--max-overhead=" .maxOverhead) }}
+{{- end }}
 {{- if .recorder.enabled }}
   {{- /* The kubelet makes a host path that all can list, so the recorder makes a private folder in it. */}}
   {{- $args = append $args "--record=/var/lib/ebpmu/history" }}

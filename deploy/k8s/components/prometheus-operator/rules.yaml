@@ -52,16 +52,26 @@ spec:
             1000 * node:ebpmu_events:rate2m{event="LLC_MISSES"}
             / ignoring (event) (node:ebpmu_events:rate2m{event="instructions"} > 0)
 
-        # These need --waits, and no PMU.
+        - record: node:ebpmu_overhead_share:rate2m
+          expr: sum without (part) (rate(ebpmu_overhead_seconds_total[2m])) / rate(ebpmu_cpu_capacity_seconds_total[2m])
+
+        # These need --waits, and no PMU. Waits that --max-overhead has paused would pass for none.
+        - record: node:ebpmu_paused_waits:rate2m
+          expr: sum without (cause) (rate(ebpmu_lost_total{cause="paused_waits_ms"}[2m])) / 1000
         - record: pod:ebpmu_run_queue_seconds:rate2m
-          expr: sum without (container, cpu, core, socket) (rate(ebpmu_container_run_queue_seconds_total[2m]))
+          expr: |
+            sum without (container, cpu, core, socket) (rate(ebpmu_container_run_queue_seconds_total[2m]))
+            unless on (node) node:ebpmu_paused_waits:rate2m > 0
         - record: pod:ebpmu_caused_run_queue_seconds:rate2m
-          expr: sum without (container, cpu, core, socket) (rate(ebpmu_container_caused_run_queue_seconds_total[2m]))
+          expr: |
+            sum without (container, cpu, core, socket) (rate(ebpmu_container_caused_run_queue_seconds_total[2m]))
+            unless on (node) node:ebpmu_paused_waits:rate2m > 0
         - record: pod:ebpmu_run_queue_wait_seconds:p99_2m
           expr: |
             histogram_quantile(
               0.99, sum without (container, cpu, core, socket) (rate(ebpmu_container_run_queue_wait_seconds_bucket[2m]))
             ) > 0
+            unless on (node) node:ebpmu_paused_waits:rate2m > 0
         # A pod's own containers are no neighbours. PromQL compares two labels only by matching them.
         - record: pod:ebpmu_delayed_by_seconds:rate2m
           expr: |
@@ -70,6 +80,7 @@ spec:
               label_replace(pod:ebpmu_cpu_seconds:rate2m{pod!=""}, "holder_pod", "$1", "pod", "(.*)"),
               "holder_namespace", "$1", "namespace", "(.*)"
             )
+            unless on (node) node:ebpmu_paused_waits:rate2m > 0
         # A pod wants a CPU while it runs and while it waits for one.
         - record: pod:ebpmu_runnable_seconds:rate2m
           expr: pod:ebpmu_cpu_seconds:rate2m + sum without (cause) (pod:ebpmu_run_queue_seconds:rate2m)
@@ -127,6 +138,7 @@ spec:
           expr: |
             avg_over_time(ebpmu_event_coverage_ratio{event!="MEMORY_TRAFFIC"}[5m]) < 0.5
             and ebpmu_event_available == 1
+            unless ignoring (event, cause) increase(ebpmu_lost_total{cause="paused_counting_ms"}[5m]) > 0
           for: 15m
           labels:
             severity: warning
@@ -157,7 +169,7 @@ spec:
           # Many VMs hide a few switches and wake-ups all the time, so these count only from a tenth of a CPU.
           # With delays_map_full every count and wait still reaches its pod, and only the blame is coarser.
           expr: >-
-            increase(ebpmu_lost_total{cause!~"missed_switches|missed_wakeups|delays_map_full"}[5m]) > 0
+            increase(ebpmu_lost_total{cause!~"missed_switches|missed_wakeups|delays_map_full|paused_.*"}[5m]) > 0
             or (increase(ebpmu_lost_total{cause=~"missed_switches|missed_wakeups"}[5m]) > 0
             and ignoring (cause) rate(ebpmu_missed_switch_seconds_total[5m]) > 0.1)
           for: 15m
@@ -167,6 +179,15 @@ spec:
             summary: Counts keep missing their pod.
             description: >-
               {{ $labels.node }} keeps reporting the loss {{ $labels.cause }}, which docs/limits.md explains.
+        - alert: EbpmuOverBudget
+          expr: sum without (cause) (increase(ebpmu_lost_total{cause=~"paused_.*"}[5m])) > 0
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: An exporter measures less, to keep to its budget.
+            description: >-
+              {{ $labels.node }} is past --max-overhead, so its waits are missing, and its counts may be estimates.
         # These two need --record. One interval may always be on its way to the disk.
         - alert: EbpmuHistoryNotSaved
           expr: ebpmu_history_waiting_intervals > 1 or increase(ebpmu_history_saved_intervals_total[2m]) == 0

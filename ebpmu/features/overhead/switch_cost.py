@@ -1,0 +1,123 @@
+"""Measures what our programs add to a context switch, on this machine and with a plan's events.
+
+No constant would do: a read of a counter takes tens of nanoseconds, or microseconds if a hypervisor traps it.
+"""
+
+import math
+import os
+import random
+import statistics
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from itertools import accumulate
+from typing import NamedTuple
+
+from ebpmu.counting.collector import Collector
+from ebpmu.counting.plan import Plan
+from ebpmu.errors import as_our_errors
+from ebpmu.features.overhead.ping_pong import PingPong
+from ebpmu.host.machine import Machine
+from ebpmu.model.grouping import Grouping
+from ebpmu.model.target import Target
+
+FEW_ROUNDS, MANY_ROUNDS = 1, 9
+"""A round can take a tenth of a second. Only the many give a confidence interval."""
+_PAIRS, _FEW_BURSTS, _MANY_BURSTS = 15, 3, 40
+_TAIL = 0.025
+_MAX_THREADS = 1024
+
+
+class Estimate(NamedTuple):
+    """Holds a median and its 95% confidence interval, in nanoseconds."""
+
+    ns: float
+    low_ns: float
+    high_ns: float
+
+    @classmethod
+    def of(cls, rounds: Sequence[float]) -> "Estimate":
+        """Takes the interval from the ranks, as the sign test does, which assumes no distribution."""
+        ranked, count = sorted(rounds), len(rounds)
+        tails = accumulate(math.comb(count, below) / 2**count for below in range(count))
+        outside = max(0, sum(tail <= _TAIL for tail in tails) - 1)
+        # No program makes a switch cheaper.
+        return cls(
+            *(max(0.0, ns) for ns in (statistics.median(ranked), ranked[outside], ranked[-1 - outside]))
+        )
+
+    def plus(self, other: "Estimate") -> "Estimate":
+        """Adds the bounds too, which errs on the wide side."""
+        return Estimate(*map(sum, zip(self, other, strict=True)))
+
+
+class SwitchCost(NamedTuple):
+    with_read: Estimate
+    without_read: Estimate
+    waits: Estimate | None
+    """The programs of the waits add this to either kind of switch, with its wake-up."""
+    events: tuple[str, ...]
+    """These were counted."""
+
+
+def measure_switch_cost(plan: Plan, rounds: int) -> SwitchCost:
+    """Call it while no collector is open, or the two would share the PMU's counters."""
+    # In a thread of its own, so that the caller and its later children keep their CPUs and their policy.
+    with as_our_errors(), ThreadPoolExecutor(1) as thread:
+        return thread.submit(_measure, plan, rounds).result()
+
+
+def _measure(plan: Plan, rounds: int) -> SwitchCost:
+    counted = plan.cpus & Machine().online_cpus()
+    cpu = random.choice(sorted(counted & os.sched_getaffinity(0) or os.sched_getaffinity(0)))
+    os.sched_setaffinity(0, {cpu})
+    # Otherwise a wake-up preempts in some bursts and not in others, which changes their cost more than we do.
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    # By process, a switch to a thread of our own needs no read, and one to another process does.
+    plan = plan._replace(
+        target=Target(),
+        by=Grouping("process"),
+        regroup=False,
+        names_tasks=False,
+        max_threads=_MAX_THREADS,
+        cpus=plan.cpus | {cpu},
+    )
+    with ExitStack() as resources:
+        collector = resources.enter_context(Collector(plan._replace(waits=False)))
+        programs, waits = collector.programs, None
+        if plan.waits:
+            from ebpmu.features.waits.programs import WaitPrograms
+
+            waits = WaitPrograms(plan, programs, programs.place_of, resources).links
+        process, thread = PingPong(True, resources), PingPong(False, resources)
+        stop, with_read, without_read = partial(programs.pause, detaches=False), [], []
+        of_calls, of_waits = [], []
+        for _ in range(rounds):
+            programs.resume()
+            if waits:
+                waits.open()
+                of_waits.append(_saved_ns(process, waits.close, _MANY_BURSTS))
+            # The programs' work can be turned off and on at once, so it is timed often.
+            for _ in range(math.ceil(_PAIRS / rounds)):
+                programs.resume()
+                with_read.append(_saved_ns(process, stop, _FEW_BURSTS))
+                programs.resume()
+                without_read.append(_saved_ns(thread, stop, _FEW_BURSTS))
+            # The tracepoint's call ends only with detaching, after which the next round has to wait.
+            of_calls.append(_saved_ns(thread, programs.pause, _MANY_BURSTS))
+        events = tuple(event.name for event in collector.schema.events if event.available)
+    call = Estimate.of(of_calls)
+    return SwitchCost(
+        call.plus(Estimate.of(with_read)),
+        call.plus(Estimate.of(without_read)),
+        Estimate.of(of_waits) if waits else None,
+        events,
+    )
+
+
+def _saved_ns(partner: PingPong, turn_off: Callable[[], None], bursts: int) -> float:
+    """The machine's speed drifts, so each difference is taken within a few milliseconds."""
+    before_ns = partner.switch_ns(bursts)
+    turn_off()
+    return before_ns - partner.switch_ns(bursts)
