@@ -24,8 +24,8 @@ def counts_on(monkeypatch):
     monkeypatch.setattr(
         perf_event,
         "open_counter",
-        lambda event, encoding, task, _, leader: open_counter(
-            event, encoding, task, cpus[encoding.pmu], leader
+        lambda event, encoding, task, _, leader, fields: open_counter(
+            event, encoding, task, cpus[encoding.pmu], leader, fields=fields
         ),
     )
     yield cpus

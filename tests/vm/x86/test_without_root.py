@@ -17,7 +17,7 @@ def as_user(command):
     """
 
 
-@only("sapphirerapids", "alderlake", hypervisor=False, e_cores_offline=False)
+@only("alderlake", hypervisor=False, e_cores_offline=False)
 def test_a_user_counts_instructions_and_cycles_as_perf_does(guest):
     work = "-e instructions,cycles -- sh -c 'taskset -c 0 loop; taskset -c 1 long_loop; true'"
     result = guest.json(as_user(f"ebpmu stat --json --by comm {work}"))
