@@ -78,7 +78,7 @@ class ResolvedEvent:
 
     canonical: str
     kind: str
-    """It is hardware, software, tracepoint, breakpoint, socket (bandwidth and energy) or pmu (any other)."""
+    """It is hardware, software, tracepoint, breakpoint, tool, socket (bandwidth and energy) or pmu."""
     description: str
     encodings: tuple[Encoding, ...] = ()
     counted_as: str | None = None
@@ -132,6 +132,7 @@ class Event:
     why_only_sampled: str | None = None
     pinned: bool = False
     """A pinned counter is kept out of the kernel's multiplexing."""
+    is_traced: bool = False
 
     def info(self, refusal: str | None = None) -> EventInfo:
         """Describes the event for users. `refusal` says why the kernel would not open it."""

@@ -17,6 +17,9 @@ COUNT, ENABLED_NS, RUNNING_NS, READING_FIELDS = range(4)
 # Where an event's count stands in a Usage: once for each core type, and nowhere if it is unavailable.
 Positions = tuple[int, ...]
 
+TOOL_EVENTS = DURATION_TIME, USER_TIME, SYSTEM_TIME = "duration_time", "user_time", "system_time"
+"""These have no place in a Usage, since they are not measured by thread and do not add up."""
+
 SHORT_ID_LENGTH = 12
 COMMAND_LINE_LEFT_OUT = "--no-command-lines was given"
 OLDER_THAN_SESSION = 1 << 63
@@ -29,6 +32,7 @@ MERGED_MARK = "[merged] "
 LESS_SKID = "addresses may skid, though less than without PEBS"
 CONSTANT_SKID = "addresses may skid, by a constant one instruction"
 PRECISE = "precise addresses"
+AT_A_TRACEPOINT = "addresses are those just after the tracepoint or the system call"
 
 
 def add_usage(left: Usage, right: Usage) -> Usage:
@@ -62,7 +66,10 @@ class EventInfo:
 
 def is_of_scheduler(canonical: str) -> bool:
     """Tells whether the scheduler causes the event, so that only a sample's callers say anything."""
-    return canonical.partition(":")[0] in ("context-switches", "cpu-migrations", "cgroup-switches")
+    name = canonical.partition(":")[0]
+    return (
+        name in ("context-switches", "cpu-migrations", "cgroup-switches") or canonical == "sched:sched_switch"
+    )
 
 
 def is_tracepoint(canonical: str) -> bool:

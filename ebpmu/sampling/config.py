@@ -11,7 +11,7 @@ from ebpmu.events.cpus.precision import PreciseMode, Support, precise_mode
 from ebpmu.events.event import EVENT_AND_MASK, IBS, Encoding, Event, PerfType
 from ebpmu.events.pmus import Pmus
 from ebpmu.host import uapi
-from ebpmu.model.counts import CONSTANT_SKID, LESS_SKID, PRECISE
+from ebpmu.model.counts import AT_A_TRACEPOINT, CONSTANT_SKID, LESS_SKID, PRECISE
 from ebpmu.perf.perf_event import CPU_CLOCK, Attr
 
 # A prime, so that it does not keep step with timers.
@@ -121,6 +121,8 @@ class SamplingMethod(NamedTuple):
         """Takes each PMU with the precise_ip that opened there, and claims only what holds on all."""
         if self.event.resolved.unit == "ns":
             return _AT_A_TIMER
+        if self.event.resolved.kind == "tracepoint":
+            return AT_A_TRACEPOINT
         if self.event.resolved.kind not in ("hardware", "pmu"):
             return "addresses are those of the instruction after the access" if self.traps_late else _EXACT
         claims = ((self._claim(pmu, precision), precision) for pmu, precision in opened)
@@ -162,8 +164,8 @@ class SamplingMethod(NamedTuple):
         resolved, precision = self.event.resolved, self.event.precision
         if resolved.reason:
             return resolved.reason
-        if resolved.kind == "tracepoint":
-            return "the kernel runs no overflow program on a tracepoint; `ebpmu stat` counts it"
+        if resolved.kind == "tracepoint" and not resolved.hook:
+            return "we know of no raw tracepoint for it, and a probe has none; `ebpmu stat` counts it"
         if resolved.shared_by:
             return f"it counts for a whole {resolved.shared_by}, so a sample would blame whoever is running"
         if precision and self.traps_late:
@@ -191,7 +193,7 @@ def method_for(
     asked = SampleRate(request.period or 0, request.frequency or 0)
     # A stream's record has no field for a weight that BPF varies.
     is_software = resolved.kind in ("software", "breakpoint") and not is_clock
-    if is_software and not (request.streams and asked.frequency):
+    if resolved.kind == "tracepoint" or (is_software and not (request.streams and asked.frequency)):
         default = (
             SampleRate(period=1) if request.streams else SampleRate(frequency=DEFAULT_SOFTWARE_FREQUENCY)
         )

@@ -11,7 +11,7 @@ from ebpmu.bpf.load_request import LoadRequest
 from ebpmu.bpf.objects import Map, Program
 from ebpmu.counting.programs import CountingPrograms
 from ebpmu.errors import UnavailableError
-from ebpmu.events.event import Encoding, Event, why_not_served
+from ebpmu.events.event import Encoding, Event, Hook, why_not_served
 from ebpmu.events.pmus import Pmus
 from ebpmu.host import uapi
 from ebpmu.host.limits import allow_descriptors
@@ -22,7 +22,7 @@ from ebpmu.perf import perf_event
 from ebpmu.perf.online_pmus import current_encoding_on, online_encodings
 from ebpmu.perf.perf_event import ANY, Attr, EventRefusedError, NoDebugRegisterError, RetryingOpener
 from ebpmu.perf.probing import Purpose
-from ebpmu.sampling import config
+from ebpmu.sampling import config, tracepoints
 from ebpmu.sampling.config import Request, SamplingMethod
 from ebpmu.sampling.rings import SampleRings
 from ebpmu.sampling.sample_tables import SampleTables
@@ -130,11 +130,13 @@ class SampledEvents:
         self.opened: dict[tuple[int, int], Opened] = {}
         """The key is the event's index in `methods`, and the CPU."""
         self._programs: dict[int, Program] = {}
+        self._at_tracepoints: dict[int, Program] = {}
+        self._samplers = self.tables.maps["samplers"].memory(resources)
         self._is_enabled = False
         self._process = os.getpid()
         allow_descriptors(len(methods) * len(rings.cpus))
         self.sampling = [self._add(index, counting, resources) for index in range(len(methods))]
-        if not self._programs:
+        if not (self._programs or self._at_tracepoints):
             raise UnavailableError("; ".join(refusal_lines(self.sampling)))
         rings.on_hotplug.append(self._resume)
 
@@ -142,7 +144,9 @@ class SampledEvents:
         method = self.methods[index]
         if reason := method.why_impossible:
             return Sampling(method.event.name, reason)
-        self._programs[index] = self._load(index, counting, resources)
+        if hook := method.event.resolved.hook:
+            return self._add_tracepoint(index, hook, counting, resources)
+        self._programs[index] = self._load(index, self._program, counting, resources)
         try:
             if not [cpu for cpu in self._rings.cpus if self._open(index, cpu)]:
                 raise EventRefusedError(why_not_served(method.encodings))
@@ -154,13 +158,32 @@ class SampledEvents:
         modes = {(each.encoding.pmu, each.precision) for each in self._of_event(index)}
         return Sampling(method.event.name, None, method.rate_text, method.precision_text(modes))
 
-    def _load(self, index: int, counting: CountingPrograms, resources: ExitStack) -> Program:
-        method, request, program = self.methods[index], self._request, self._program
+    def _add_tracepoint(
+        self, index: int, hook: Hook, counting: CountingPrograms, resources: ExitStack
+    ) -> Sampling:
+        method, usual = self.methods[index], self._program
+        if self._request.streams or usual.source not in tracepoints.COUNTERPARTS:
+            return Sampling(
+                method.event.name, "a tracepoint is streamed only with stacks; add -g, or stacks=True"
+            )
+        settings = {**usual.settings, **tracepoints.settings_for(hook)}
+        source = tracepoints.COUNTERPARTS[usual.source]
+        program = OverflowProgram(source, tracepoints.PROGRAM, usual.maps, settings)
+        self._at_tracepoints[index] = self._load(index, program, counting, resources)
+        self._at_tracepoints[index].attach(hook.tracepoint, resources)
+        return Sampling(method.event.name, None, method.rate_text, method.precision_text(()))
+
+    def _load(
+        self, index: int, program: OverflowProgram, counting: CountingPrograms, resources: ExitStack
+    ) -> Program:
+        method, request = self.methods[index], self._request
         settings = counting.target_settings | method.by_bpf._asdict()
         settings |= {"event": index, "is_arm": method.is_arm, "subsample_after": method.subsample_after}
         settings |= {"streams": request.streams, "table_words": self.tables.words, **program.settings}
         maps = {**counting.target_maps, **self.tables.maps, **program.maps}
-        type_ = uapi.BPF_PROG_TYPE_PERF_EVENT
+        type_ = (
+            uapi.BPF_PROG_TYPE_RAW_TRACEPOINT if method.event.resolved.hook else uapi.BPF_PROG_TYPE_PERF_EVENT
+        )
         load = LoadRequest(program.source, abi.sampling_settings, settings, maps, [program.name], type_)
         return loaders.load(load, counting.backend, resources)[1][program.name]
 
@@ -176,7 +199,13 @@ class SampledEvents:
             raise EventRefusedError(f"the kernel runs no overflow program on it ({error.strerror})") from None
         return opened
 
+    def _set_enabled(self, is_enabled: bool) -> None:
+        self._is_enabled = is_enabled
+        for cpu in self._rings.cpus:
+            abi.sampler.takes_tracepoints.write(self._samplers, is_enabled, base=cpu * abi.sampler.SIZE)
+
     def _resume(self, cpu: int) -> None:
+        self._set_enabled(self._is_enabled)
         for index in self._programs:
             if (opened := self._open(index, cpu)) and self._is_enabled:
                 perf_event.enable(opened.descriptor)
@@ -192,12 +221,12 @@ class SampledEvents:
         return (index, cpu) in self.opened and self.opened[index, cpu].interrupts_late
 
     def enable(self) -> None:
-        self._is_enabled = True
+        self._set_enabled(True)
         for opened in self.opened.values():
             perf_event.enable(opened.descriptor)
 
     def disable(self) -> None:
-        self._is_enabled = False
+        self._set_enabled(False)
         for opened in self.opened.values():
             perf_event.disable(opened.descriptor)
 
@@ -207,7 +236,12 @@ class SampledEvents:
         `shortfalls` says by how many events the target's weights miss its counts, where that is known. What
         was skipped beyond that belonged to other tasks.
         """
-        total = 0
+        total = self.tables.total(abi.sampler.nested)
+        for index, program in self._at_tracepoints.items():
+            method, missing = self.methods[index], program.skipped_runs()
+            if shortfalls and method.event.name in shortfalls:
+                missing = min(missing, max(0, shortfalls[method.event.name]))
+            total += missing // (method.by_bpf.period or 1)
         for index in self._programs:
             method = self.methods[index]
             # A clock also counts the time that is not sampled.

@@ -205,9 +205,10 @@ def test_a_clock_is_sampled_in_one_mode_and_then_has_no_count(split):
 
 
 def test_an_event_that_cannot_be_sampled_says_so_and_is_still_counted(program):
-    tracepoint = "syscalls:sys_enter_getpid"
+    (listed,) = json.loads(ebpmu("list", "--json", "-e", "syscalls:sys_enter_getpid").stdout)["events"]
+    tracepoint = f"tracepoint/config={listed['encodings'][0]['config']}/"
     alone = ebpmu("trace", "--no-capture", "-e", tracepoint, "true", status=1)
-    assert f"cannot sample {tracepoint}: the kernel runs no overflow program on a tracepoint" in alone.stderr
+    assert f"cannot sample {tracepoint}: we know of no raw tracepoint for it" in alone.stderr
     result = trace_json("-e", f"{tracepoint},faults", "--", program, "getpid", 70)
     assert result["totals"][tracepoint] == 70
     assert [bool(entry["reason"]) for entry in result["sampling"]] == [True, False]

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* Hands a target's sample to the add_sample of the file that includes this. */
+#include "sample_writer.h"
 
 /* perf writes its own record only if we return 1. */
 INLINE int handle_overflow(u64 *context)
 {
-	u32 cpu = k_bpf_get_smp_processor_id(), table_index;
+	u32 cpu = k_bpf_get_smp_processor_id();
 	struct sampler *sampler = k_bpf_map_lookup_elem(MAP(samplers), &cpu);
 	struct task task = {};
-	struct sample_table *table;
 	u64 weight;
 
 	if (!sampler)
@@ -25,13 +25,6 @@ INLINE int handle_overflow(u64 *context)
 		sampler->streamed++;
 		return 1;
 	}
-	sampler->seqcount++;
-	FENCE();
-	table_index = cpu * 2 + sampler->buffer;
-	table = k_bpf_map_lookup_elem(MAP(sample_tables), &table_index);
-	if (!table || !add_sample(context, sampler, table, &task, weight))
-		sampler->dropped++;
-	FENCE();
-	sampler->seqcount++;
+	write_sample(context, cpu, sampler, &task, weight);
 	return 0;
 }

@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* Tells a perf_event program about its sample, and about the task that it has interrupted. */
 #include "current_target.h"
+#include "registers.h"
+
+#define AT_TRACEPOINT 0
 
 /* These are words of struct bpf_perf_event_data: the architecture's registers, then sample_period and addr. */
-enum { X86_IP = 16, X86_SP = 19, X86_SAMPLE_PERIOD = 21, X86_ADDR };
-enum { ARM_SP = 31, ARM_PC, ARM_SAMPLE_PERIOD = 34, ARM_ADDR };
+enum { X86_SAMPLE_PERIOD = 21, X86_ADDR };
+enum { ARM_SAMPLE_PERIOD = 34, ARM_ADDR };
 
 /* The verifier wants a constant offset into the context, so the two loads must not be merged. */
 #define CONTEXT_WORD(context, index) \

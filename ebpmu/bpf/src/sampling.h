@@ -26,6 +26,11 @@ struct sampling_settings {
 	u64 period;
 	u64 frequency;
 	u64 subsample_after;
+	/* These are for a tracepoint. */
+	u64 is_system_call;
+	u64 is_call_exit;
+	u64 system_call;
+	u64 counts_ns;
 };
 
 /* Events come in blocks, and one of each block is the sample. */
@@ -45,14 +50,17 @@ struct overflow_counts {
 	u64 periods;
 };
 
-/* Each CPU has one. The kernel never nests perf_event programs on a CPU, so it has one writer. */
+/* Each CPU has one. The kernel never nests perf_event programs there, and sample_writer.h keeps the rest apart. */
 struct sampler {
 	u64 buffer;   /* set by Python */
 	u64 seqcount; /* odd while a table is being written */
 	u64 dropped;
 	u64 streamed;
 	u64 copies_sent;
-	u64 copies_read; /* set by Python */
+	u64 copies_read;       /* set by Python */
+	u64 takes_tracepoints; /* set by Python */
+	u64 tracepoints_at_work;
+	u64 nested; /* samples that came while another was being written */
 	struct subsampler pacer;
 	struct overflow_counts overflows[MAX_SAMPLED_EVENTS];
 	struct subsampler subsamplers[MAX_SAMPLED_EVENTS];

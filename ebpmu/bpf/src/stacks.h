@@ -37,7 +37,8 @@ INLINE void note_addresses(u64 *context, struct sample_entry *entry)
 	depth = FRESH(entry->kernel_depth) & MAX_DEPTH;
 	depth = depth_of(k_bpf_get_stack(context, entry->addresses + depth, MAX_DEPTH * 8, BPF_F_USER_STACK));
 	entry->user_depth = depth ? depth : !in_kernel;
-	entry->addresses[0] = instruction;
+	if (!AT_TRACEPOINT || !in_kernel)
+		entry->addresses[0] = instruction;
 }
 
 /*

@@ -1,13 +1,18 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* Tells at the raw tracepoints sys_enter(registers, number) and sys_exit(registers, result) which call it is. */
-
-/* These are words of struct pt_regs. */
-enum { X86_ORIG_AX = 15, X86_IP_AND_CS };
-enum { ARM_PSTATE = 33, ARM_SYSCALLNO = 35 };
+#include "registers.h"
 
 #define X86_USER32_CS 0x23
 #define X86_INT_0X80 0x80cd
 #define ARM_PSR_MODE32_BIT 0x10
+
+INLINE u64 user_register(u64 *arguments, u32 index)
+{
+	u64 word = 0;
+
+	k_bpf_probe_read_kernel(&word, sizeof(word), arguments[0] + 8 * index);
+	return word;
+}
 
 /* It is -1 after rt_sigreturn, whose exit perf does not count either. */
 INLINE u32 exiting_call(u64 *arguments)
@@ -22,11 +27,10 @@ INLINE u32 exiting_call(u64 *arguments)
 /* 32-bit calls have other numbers, so the tracepoints of single calls leave them out. */
 INLINE int is_32_bit_call(u64 *arguments)
 {
-	u64 words[2] = {};
+	u64 words[2] = {}; /* on x86, ip and cs */
 	u16 instruction = 0;
 
-	k_bpf_probe_read_kernel(words, sizeof(words),
-				arguments[0] + 8 * (settings.is_arm ? ARM_PSTATE : X86_IP_AND_CS));
+	k_bpf_probe_read_kernel(words, sizeof(words), arguments[0] + 8 * (settings.is_arm ? ARM_PSTATE : X86_IP));
 	if (settings.is_arm)
 		return words[0] & ARM_PSR_MODE32_BIT;
 	if ((u8)words[1] == X86_USER32_CS)
