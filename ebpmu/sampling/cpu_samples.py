@@ -16,6 +16,7 @@ from ebpmu.sampling.config import Request
 from ebpmu.sampling.pinning import with_totals_pinned
 from ebpmu.sampling.sampled_events import SAMPLING, SampledEvents, method_here
 from ebpmu.sampling.source import SourceSetup, TraceContext
+from ebpmu.sampling.tracepoints import from_the_hit
 
 
 def trace_plan(names: EventNames, request: Request, target: Target, options: CountingOptions) -> Plan:
@@ -83,6 +84,7 @@ class CpuSamples:
                 (entry.first_ns, entry.last_ns),
             )
             stack, _ = context.symbolizer.stack(pid, entry.addresses, *times, entry.samples, event)
+            stack = from_the_hit(self._events.sampling[entry.event], stack)[:1]
             self._histogram.add(event, entry.thread, stack, None, context.step, entry.samples, entry.weight)
 
     def add_to(self, part: Profile) -> Profile:

@@ -19,6 +19,7 @@ from ebpmu.sampling.python.stacks import PythonStacks
 from ebpmu.sampling.sample_tables import SampleEntry
 from ebpmu.sampling.sampled_events import EventsWithStacks, OverflowProgram
 from ebpmu.sampling.source import TraceContext
+from ebpmu.sampling.tracepoints import from_the_hit
 from ebpmu.sampling.unwind.copied_stacks import BATCH, CopiedStacks
 from ebpmu.sampling.unwind.copies import RING_BYTES
 from ebpmu.sampling.unwind.estimates import Share
@@ -83,7 +84,9 @@ class Stacks:
                 stack, cut = joined or (sampled,), cut if joined else Cut.SKID
             if cut is not Cut.SKID:
                 stack, cut = self.python.joined(pid, stack, cut, entry.further[1:], samples)
-            yield StackSum(entry, stack, cut, samples, weight)
+            yield StackSum(
+                entry, from_the_hit(self._events.sampling[entry.event], stack), cut, samples, weight
+            )
 
     def _namer(self, entry: SampleEntry, samples: int) -> Callable[[Iterable[int]], tuple[Stack, bool]]:
         pid, event = self._context.pid_of(entry.thread), self._events.sampling[entry.event].event
