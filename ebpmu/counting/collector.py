@@ -83,14 +83,21 @@ class Collector:
             if obstacle := privileges.known_obstacle():
                 raise PrivilegeError(obstacle)
             counter_set = CounterSet(plan, resources)
+            columns, self._stopwatch = counter_set.columns, None
+            if any(event.resolved.kind == "tool" for event in plan.events):
+                from ebpmu.counting.stopwatch import Stopwatch
+
+                self._stopwatch = Stopwatch(target)
+                columns = self._stopwatch.adopted(columns)
             self.schema = Schema(
-                Layout(counter_set.columns),
+                Layout(columns),
                 counter_set.empty,
                 whole_machine=target.is_everyone,
                 by=plan.by,
                 regroup=plan.regroup,
                 why_no_cgroups=None if cgroups.find_tree() else cgroups.NO_CGROUP_V2,
                 has_waits=plan.waits,
+                times_are_of_lives=target.spawner is not None,
             )
             self.schema.require(plan.by)
             for metric in self.schema.layout.metrics.values():
@@ -119,7 +126,7 @@ class Collector:
         self._missed_switch_ns = self._unread_ns = 0
         self.fact_finder: FactFinder | None = None
         self._began_ns = self.drained_ns = self.programs.started_ns
-        if self.wait_meter or self._tracepoints:
+        if self.wait_meter or self._tracepoints or self._stopwatch:
             self.read()  # counting began before they did
 
     @property
@@ -203,6 +210,7 @@ class Collector:
             sleepers=sleepers,
             slept_ns=slept_ns,
             io_waits=unread_io,
+            times=self._stopwatch.lap(seconds, bool(total.threads)) if self._stopwatch else None,
         )
 
     def put_back(self, counts: Counts) -> None:
@@ -215,6 +223,8 @@ class Collector:
             self._unread_ns += round(counts.seconds * 1e9)
             self._sum.delays.add(counts.delays)
             self._unread_io = Counter(counts.io_waits)
+            if self._stopwatch:
+                self._stopwatch.undo_lap()
             self._missed_switch_ns += counts.missed_switch_ns
 
     def read(self) -> Counts:

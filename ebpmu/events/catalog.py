@@ -18,6 +18,7 @@ from ebpmu.events.modifiers import checked_modifiers, looks_like_modifiers, spli
 from ebpmu.events.pmu_sets import event_named, event_on, instances_of, on_one_core_type
 from ebpmu.events.pmus import Pmu, Pmus
 from ebpmu.events.syntax import Spec, folded, parse_list, parse_number
+from ebpmu.events.tool_events import tool_events
 from ebpmu.events.tracepoints import Tracepoints
 from ebpmu.model.features import SOCKET_EVENT_NAMES, feature_module
 
@@ -40,7 +41,7 @@ class Catalog:
 
     @cached_property
     def _built_in(self) -> dict[str, ResolvedEvent]:
-        tables = (*portable_events(self.pmus), *generic_events(self.pmus))
+        tables = (*portable_events(self.pmus), *generic_events(self.pmus), *tool_events())
         return {folded(name): resolved for names, resolved in tables for name in names}
 
     @cached_property
@@ -111,6 +112,8 @@ class Catalog:
                     f"{resolved.canonical} belongs to a whole socket, so no code can be blamed for it; "
                     "count it with `ebpmu stat` or `ebpmu top`"
                 )
+            if for_sampling and resolved.kind == "tool":
+                raise UsageError(f"{resolved.canonical} cannot be sampled; trace cpu-clock, or add --off-cpu")
             why_only_sampled = None
             if for_sampling and levels and resolved.unit == "ns":
                 resolved, why_only_sampled = replace(resolved, scheduler_field=None), _CLOCK_HAS_NO_MODES
@@ -126,7 +129,15 @@ class Catalog:
             if for_sampling and checked != self.core_checks.applied_to(resolved, for_sampling=False):
                 why_only_sampled = _COUNTS_ONLY_WHEN_PRECISE
             yield Event(
-                label or name, checked, modifiers, spec.group, precision, period, frequency, why_only_sampled
+                label or name,
+                checked,
+                modifiers,
+                spec.group,
+                precision,
+                period,
+                frequency,
+                why_only_sampled,
+                is_traced=for_sampling,
             )
 
     def _resolve_head(self, head: str, terms: _Terms | None) -> tuple[list[ResolvedEvent], str]:
@@ -134,6 +145,8 @@ class Catalog:
         if terms is not None and not self._is_built_in(head):
             if members := instances_of(self.pmus, head):
                 return self._pmu_event(members, terms)
+            if head.lower() == "tool" and list(terms.values()) == [None]:
+                return self._plain_event(next(iter(terms)), None)
             if head.lower() == "cpu" and not self.pmus.cores:
                 return [self._event_of_absent_pmu(terms)], ""
             # Arm and hybrid CPUs have no PMU of this name, but a generic name needs none.

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from ebpmu.exporters.json import WAIT_NUMBERS, Document
 from ebpmu.exporters.metric_report import MetricReport, metric_reports
 from ebpmu.exporters.text.formatting import NOT_AVAILABLE, printable
+from ebpmu.model.counts import TOOL_EVENTS
 from ebpmu.model.grouping import Grouping
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -17,6 +18,9 @@ def csv_text(document: Document, with_header: bool) -> str:
     reports = metric_reports(document)
     when = {"time": document["time"], "seconds": document["seconds"]}
     lines = [when | line for report in reports for line in report.csv_lines(document)]
+    # The rows do not add up to these, as they do to every other total.
+    times = [each["name"] for each in document["events"] if each["canonical"] in TOOL_EVENTS]
+    lines += [when | {"kind": "total"} | {name: document["totals"][name] for name in times}] if times else []
     any_row = document | {"counts": document["totals"], "coverage": document["totals"]}
     titles = [title for title, _ in _fields(document, "", any_row, reports)]
     further = [title for title in lines[0] if title not in titles] if lines else []

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ebpmu.errors import UsageError
 from ebpmu.events.syntax import folded
-from ebpmu.model.counts import CPU_NS, EventInfo, Positions, is_tracepoint
+from ebpmu.model.counts import CPU_NS, TOOL_EVENTS, EventInfo, Positions, is_tracepoint
 from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT
 from ebpmu.results.counts import Schema
 from ebpmu.results.metric import DerivedColumn
@@ -37,6 +37,13 @@ def _at(key: str, title: str, kind: Quantity, positions: Positions, event: Event
         return coverage_at(row.usage, positions) == row.layout.counted_share == 1.0
 
     return Column(key, title, kind, lambda row: count_at(row.usage, positions), is_exact, event)
+
+
+def _of_tool(event: EventInfo) -> Column:
+    def value(row: RowData) -> int | None:
+        return row.times.get(event.canonical) if row.times else None
+
+    return Column(event.name, event.name, Quantity.COUNT, value, lambda _: True, event)
 
 
 def _of_metric(column: DerivedColumn) -> Column:
@@ -85,7 +92,8 @@ def columns_of(schema: Schema) -> list[Column]:
     for event, positions, _ in schema.layout.columns:
         is_time = positions == (CPU_NS,) or event.canonical in _WAIT_EVENTS
         kind = Quantity.TIME if is_time else Quantity.COUNT
-        columns.append(_at(event.name, event.name, kind, positions, event))
+        is_tool = event.canonical in TOOL_EVENTS
+        columns.append(_of_tool(event) if is_tool else _at(event.name, event.name, kind, positions, event))
     if not any(map(_is_clock, columns)):
         columns.insert(0, _at("cpu", "CPU", Quantity.TIME, (CPU_NS,)))
     columns += map(_of_metric, schema.layout.derived)
@@ -108,9 +116,12 @@ def sort_column(columns: list[Column], name: str | None) -> Column:
     """Returns the column that `--sort` names, or by default that of the first event that is counted."""
     clock = next(filter(_is_clock, columns))
     if name is None:
-        listed = set(listed_columns(columns))
+        passed = {
+            *listed_columns(columns),
+            *(each for each in columns if each.event and each.event.canonical in TOOL_EVENTS),
+        }
         return next(
-            (each for each in columns if each.event and each.event.available and each not in listed), clock
+            (each for each in columns if each.event and each.event.available and each not in passed), clock
         )
     choices = {fold_name(column.event.canonical): column for column in columns if column.event}
     choices |= {fold_name(spelling): column for column in columns for spelling in (column.title, column.key)}

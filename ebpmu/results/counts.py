@@ -10,6 +10,8 @@ from operator import attrgetter
 from ebpmu.errors import UnavailableError, UsageError
 from ebpmu.model.counts import (
     MERGED_MARK,
+    SYSTEM_TIME,
+    USER_TIME,
     CpuTotals,
     Delays,
     EventInfo,
@@ -42,6 +44,8 @@ class Schema:
     why_no_cgroups: str | None = None
     has_waits: bool = False
     has_io_waits: bool = False
+    times_are_of_lives: bool = False
+    """An interval that has a user_time holds the whole life of each of its processes."""
 
     @property
     def events(self) -> tuple[EventInfo, ...]:
@@ -88,6 +92,8 @@ class Counts:
     slept_ns: int = 0
     io_waits: Mapping[int, int] = field(repr=False, default_factory=dict)
     """It has the nanoseconds that each thread waited for a disk, if the kernel could be asked."""
+    times: Mapping[str, int] | None = field(repr=False, default=None)
+    """It has the whole target's tool events, as far as they are known."""
 
     @property
     def events(self) -> tuple[EventInfo, ...]:
@@ -95,7 +101,8 @@ class Counts:
 
     @property
     def total(self) -> RowData:
-        return self.sum_of("targets", "overflow", *(["others"] if self.schema.whole_machine else []))
+        total = self.sum_of("targets", "overflow", *(["others"] if self.schema.whole_machine else []))
+        return replace(total, times=self.times) if self.times else total
 
     @property
     def totals(self) -> dict[str, int | None]:
@@ -202,9 +209,17 @@ class Counts:
                 ids = (last.pid, last.tid, comm, last.cgroup)
                 yield RowData(layout, usage, key, first.process, *ids, exited=last.exited, **fields)
             elif task_key == "process":
-                pid, comm, cgroup, exited, _ = self.processes[first.process]
+                pid, comm, cgroup, exited, facts = self.processes[first.process]
+                if self.schema.times_are_of_lives and self.times and USER_TIME in self.times and not level:
+                    fields["times"] = _times_of(facts)
                 yield RowData(
                     layout, usage, key, first.process, pid, None, comm, cgroup, exited=exited, **fields
                 )
             else:
                 yield RowData(layout, usage, key, **fields, **names_in(key, task_key))
+
+
+def _times_of(facts: ProcessFacts | None) -> dict[str, int] | None:
+    if not facts or facts.user_ns is None or facts.system_ns is None:
+        return None
+    return {USER_TIME: facts.user_ns, SYSTEM_TIME: facts.system_ns}

@@ -82,6 +82,8 @@ class RowData:
     namespace: str | None = None
     pod: str | None = None
     container: str | None = None
+    times: Mapping[str, int] | None = None
+    """It has the tool events that are known for this row, by their canonical names."""
 
     @property
     def cpu_ns(self) -> int:
@@ -93,14 +95,23 @@ class RowData:
 
     @property
     def counts(self) -> dict[str, int | None]:
-        return {event.name: count_at(self.usage, at) for event, at, _ in self.layout.columns}
+        counts = {event.name: count_at(self.usage, at) for event, at, _ in self.layout.columns}
+        return counts | self._named_times(self.times) if self.times else counts
 
     @property
     def coverage(self) -> dict[str, float | None]:
-        return {
+        coverage = {
             event.name: (own := coverage_at(self.usage, at))
             and own * (1 if shared else self.layout.counted_share)
             for event, at, shared in self.layout.columns
+        }
+        return coverage | dict.fromkeys(self._named_times(self.times), 1.0) if self.times else coverage
+
+    def _named_times(self, times: Mapping[str, int]) -> dict[str, int]:
+        return {
+            event.name: times[event.canonical]
+            for event, *_ in self.layout.columns
+            if event.canonical in times
         }
 
     @property

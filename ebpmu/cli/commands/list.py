@@ -53,6 +53,11 @@ def run(options: argparse.Namespace) -> int:
         if options.pattern and not catalog.tracepoints.names:
             tell(NO_TRACEFS)
         origins = {event.name: catalog.vendor.origins_of(event.resolved) for event in events}
+    # They need nothing of this machine.
+    events = [
+        replace(each, resolved=replace(each.resolved, reason=None)) if each.resolved.kind == "tool" else each
+        for each in events
+    ]
     refusals = map(_refusals, events) if options.events else _refusals_by_sample(events)
     events = [
         replace(event, resolved=event.resolved.without(own))
@@ -124,7 +129,7 @@ def _refusals_by_sample(events: list[Event]) -> Iterator[dict[str, str]]:
 
 def _refusals(event: Event) -> dict[str, str]:
     # Closing a tracepoint takes the kernel tens of milliseconds, and having an id is proof enough.
-    if event.resolved.kind == "tracepoint":
+    if event.resolved.kind in ("tracepoint", "tool"):
         return {}
     try:
         return refusals_of(event)
