@@ -112,7 +112,7 @@ def test_switches_migrations_and_cpu_time_are_those_that_the_kernel_tells_the_co
         used = resource.getrusage(resource.RUSAGE_SELF)
         os.write(2, b"used %d %d\\n" % (used.ru_nvcsw + used.ru_nivcsw, time.process_time_ns()))
         os._exit(0)"""
-    events = "task-clock,context-switches,cpu-migrations"
+    events = "task-clock,context-switches,cpu-migrations,user_time,system_time,duration_time"
     run = ebpmu("stat", "--json", "-e", events, "--", sys.executable, "-Sc", script, prefix=USER)
     switches, cpu_ns = map(int, run.stderr.partition("used ")[2].split()[:2])
     totals = json.loads(run.stdout)["totals"]
@@ -120,6 +120,8 @@ def test_switches_migrations_and_cpu_time_are_those_that_the_kernel_tells_the_co
     assert totals["context-switches"] == pytest.approx(switches, abs=25)
     assert (49 if CPUS[1:] else 0) <= totals["cpu-migrations"] <= totals["context-switches"]
     assert totals["task-clock"] > cpu_ns / 2
+    assert totals["user_time"] + totals["system_time"] > cpu_ns - 2000  # each is rounded to a microsecond
+    assert totals["duration_time"] > totals["task-clock"]
 
 
 def test_each_short_process_has_its_row_and_a_thread_that_execs_keeps_its_own(program):

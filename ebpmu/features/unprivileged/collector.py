@@ -18,6 +18,7 @@ from typing import Self, TypeVar
 
 from ebpmu.counting.plan import Plan
 from ebpmu.counting.programs import Drained
+from ebpmu.counting.stopwatch import Stopwatch
 from ebpmu.errors import PrivilegeError, as_our_errors
 from ebpmu.features.unprivileged.attribution import apportioned, attributed
 from ebpmu.features.unprivileged.counters import InheritedCounters
@@ -64,7 +65,10 @@ class InheritedCollector:
             self._spawner = resources.enter_context(ThreadPoolExecutor(1))
             self._counters = self.on_spawner(lambda: InheritedCounters(plan.events, plan.partners, resources))
             self.records = self.on_spawner(lambda: Records(on_code, resources))
-            layout, empty = Layout(self._counters.columns), self._counters.empty
+            has_times = any(event.resolved.kind == "tool" for event in plan.events)
+            self._stopwatch, columns = Stopwatch(plan.target) if has_times else None, self._counters.columns
+            layout = Layout(self._stopwatch.adopted(columns) if self._stopwatch else columns)
+            empty = self._counters.empty
             self.schema = Schema(layout, empty, False, plan.by, plan.regroup, _NO_CGROUPS)
             self.resources = resources.pop_all()
         self.descriptors = [self.records.poller.fileno()]
@@ -181,8 +185,16 @@ class InheritedCollector:
         total, self._sum = self._sum, CountsSum()
         seconds, self._began_ns = (self.drained_ns - self._began_ns) / 1e9, self.drained_ns
         lost = plain_losses(total.lost)
+        times = self._stopwatch.lap(seconds, bool(total.threads)) if self._stopwatch else None
         return Counts(
-            datetime.now(UTC), seconds, lost, self.schema, total.threads, total.processes, total.cpus
+            datetime.now(UTC),
+            seconds,
+            lost,
+            self.schema,
+            total.threads,
+            total.processes,
+            total.cpus,
+            times=times,
         )
 
     def attribute(self, counts: Counts) -> Counts:
