@@ -33,8 +33,14 @@ ProfileEndpoint = Callable[[str, bool, socket.socket], Answer]
 class Endpoints:
     """Holds what the requests of all connections share. `serve` handles one connection of a Server."""
 
-    def __init__(self, store: MetricStore, profile: ProfileEndpoint | None = None) -> None:
-        self.store, self.scrapers, self.profile = store, Scrapers(), profile
+    def __init__(
+        self,
+        store: MetricStore,
+        profile: ProfileEndpoint | None = None,
+        freshen: Callable[[], None] | None = None,
+    ) -> None:
+        """`freshen` brings the store up to date before a scrape."""
+        self.store, self.scrapers, self.profile, self.freshen = store, Scrapers(), profile, freshen
         self.serve = partial(_Handler, self)
 
 
@@ -58,7 +64,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def __init__(self, endpoints: Endpoints, request: socket.socket, client: Client, server: Server) -> None:
-        self._store, self._scrapers = endpoints.store, endpoints.scrapers
+        self._store, self._scrapers, self._freshen = endpoints.store, endpoints.scrapers, endpoints.freshen
         self._connections, self._profile = server.connections, endpoints.profile
         try:
             super().__init__(request, client, server)
@@ -97,6 +103,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer_with_metrics(self) -> None:
         client, is_scraper = self.client_address, _SCRAPER_HEADER in self.headers and self.command == "GET"
+        if self._freshen:
+            self._freshen()
         with self._connections.turn_to_render(self.connection):
             zero_from = self._scrapers.begin(client, time.monotonic()) if is_scraper else math.inf
             body, content_type = render(self._store.snapshot(zero_from), self.headers.get("Accept", ""))

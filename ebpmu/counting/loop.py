@@ -27,7 +27,7 @@ class DrainLoop:
     """Ticks every `period` seconds from now on, until `duration` is over.
 
     Between ticks it calls `drain` every `drain_seconds`, so that the kernel's maps keep room. It ends early
-    when a watcher says so, or when `has_ended`, which it asks twenty times a second, returns a true value.
+    when a watcher says so, or when `has_ended`, which it asks every `end_check_seconds`, is true.
     """
 
     def __init__(
@@ -43,6 +43,8 @@ class DrainLoop:
         self._drain, self._drain_seconds = drain, drain_seconds
         self._start = time.monotonic()
         self.next_tick = self._start + (period or math.inf)
+        """A watcher may bring it forward."""
+        self.end_check_seconds = _END_CHECK_SECONDS
         self._next_check = self._start if has_ended else math.inf
         self._end = self._start + (duration or math.inf)
 
@@ -60,7 +62,7 @@ class DrainLoop:
             now = time.monotonic()
             if now >= self._end:
                 break
-            if self._period and now >= due:
+            if self._period and now >= self.next_tick:
                 # Ticks keep to the grid, and one that is missed joins the next.
                 self.next_tick = self._start + ((now - self._start) // self._period + 1) * self._period
                 return True
@@ -90,5 +92,5 @@ class DrainLoop:
         if self._has_ended and time.monotonic() >= self._next_check:
             if self._has_ended():
                 return False
-            self._next_check = time.monotonic() + _END_CHECK_SECONDS
+            self._next_check = time.monotonic() + self.end_check_seconds
         return True

@@ -10,6 +10,7 @@ from struct import Struct, unpack_from
 from typing import NamedTuple
 
 from ebpmu.bpf import abi, loaders
+from ebpmu.bpf.layout import Field
 from ebpmu.bpf.links import Links
 from ebpmu.bpf.load_request import LoadRequest
 from ebpmu.counting import read_fallback
@@ -93,6 +94,7 @@ class CountingPrograms:
             self._new_cgroups.start(cpu)
         self.cgroups, self.containers = cgroups.CgroupNames(), ContainerNames()
         self._origins: dict[int, Origin] = {}
+        self._born: dict[int, bytes] = {}
         self._origins_version = self.containers.version
         id_rings = self._maps["id_rings"]
         self._nested_ids = NestedIds(id_rings, len(counters.cpus), resources) if namespace else None
@@ -155,12 +157,14 @@ class CountingPrograms:
 
     def switches_so_far(self) -> tuple[int, int]:
         """Returns how many switches the program has seen while counting, and at how many it has read."""
-        bases = range(0, self._cpu_slots * abi.cpu_state.SIZE, abi.cpu_state.SIZE)
-        seen, reads = (
-            sum(unpack_from(field.format, self._cpu_states, base + field.offset)[0] for base in bases)
-            for field in (abi.cpu_state.seen_switches, abi.cpu_state.reads)
-        )
-        return seen, reads
+        return self._sum_of_cpus(abi.cpu_state.seen_switches), self._sum_of_cpus(abi.cpu_state.reads)
+
+    def forks_so_far(self) -> int:
+        return self._sum_of_cpus(abi.cpu_state.forks)
+
+    def _sum_of_cpus(self, field: Field) -> int:
+        offsets = range(field.offset, self._cpu_slots * abi.cpu_state.SIZE, abi.cpu_state.SIZE)
+        return sum(unpack_from(field.format, self._cpu_states, offset)[0] for offset in offsets)
 
     def _start(self, cpu: int) -> None:
         number = self._deltas.number_of(self.place_of(cpu).widened_to(self._plan.scope))
@@ -232,12 +236,16 @@ class CountingPrograms:
         (self._missed_switch_ns,) = abi.control.missed_switch_ns.read(self._control)
         return Drained(usages, scopes, lost, monotonic_ns, self._missed_switch_ns - before_ns)
 
+    def has_new_cgroups_or_names(self) -> bool:
+        """Tells whether any have come since the last call of `origins`."""
+        self._born |= self._new_cgroups.take()
+        self.containers.refresh()
+        return bool(self._born) or self._origins_version != self.containers.version
+
     def origins(self, cgroup_ids: set[int]) -> dict[int, Origin]:
         """Returns the path and the container of each cgroup, and perhaps of others."""
-        born = self._new_cgroups.take()
-        self.containers.refresh()
-        if born or self._origins_version != self.containers.version or not cgroup_ids <= self._origins.keys():
-            paths = self.cgroups.resolve(cgroup_ids, born)
+        if self.has_new_cgroups_or_names() or not cgroup_ids <= self._origins.keys():
+            paths, self._born = self.cgroups.resolve(cgroup_ids, self._born), {}
             self._origins_version, containers = self.containers.version, self.containers.of(paths.values())
             self._origins = {id_: (path, containers[path]) for id_, path in paths.items()}
         return self._origins

@@ -8,6 +8,7 @@ from ebpmu.agent.collect import distinct_groups, export_plan
 from ebpmu.agent.endpoints import PROFILE_PATH, Endpoints, ProfileEndpoint
 from ebpmu.agent.loop import drain_until_stopped
 from ebpmu.agent.measurement import Counting, Measurement
+from ebpmu.agent.pacing import Pacer, can_skip_drains
 from ebpmu.agent.server import LOOPBACK, Address, Server, tls_context
 from ebpmu.cli.history_options import (
     add_history_arguments,
@@ -50,6 +51,8 @@ EXAMPLES = """examples:
 
 _LONGEST_INTERVAL_SECONDS = 60
 _RECORDED_INTERVAL_SECONDS = 5.0
+# Looking for the end of a target as often as `stat` does would cost more than the drains.
+_END_CHECK_SECONDS = 0.5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -134,17 +137,19 @@ def run(options: argparse.Namespace) -> int:
             measurement = Counting(plan, describe_target(options), is_recorded, of_measurement)
         collector, first, store = measurement.collector, measurement.take(), None
         meter = OverheadMeter(cost, collector.programs, options.max_overhead)
+        pacer = Pacer(collector, resources) if can_skip_drains(plan) and not options.max_overhead else None
         if listener:
             names = collector.programs.cgroups, collector.programs.containers
             limits = Limits(interval, options.expire, options.max_series)
             store = MetricStore(measurement.exported(first.counts), options.events, groups, *names, limits)
             store.overhead = meter.families
-            listener.start(Endpoints(store, profile).serve)
+            listener.start(Endpoints(store, profile, pacer.freshen if pacer else None).serve)
         if recorder:
             recorder.add(first)
         signals.protect_result()
         _announce(measurement, groups, listener, options)
-        loop = current.loop(collector, interval, None, *measurement.watchers)
+        loop = current.loop(collector, interval, None, *measurement.watchers, *([pacer] if pacer else []))
+        loop.end_check_seconds = min(interval, _END_CHECK_SECONDS)
         if options.max_overhead:
             from ebpmu.features.overhead.budget import Budget
             from ebpmu.features.overhead.limiter import Limiter
@@ -152,7 +157,8 @@ def run(options: argparse.Namespace) -> int:
             limiter = Limiter(Budget(options.max_overhead, plan.waits), collector, meter, tell)
             drain_until_stopped(limiter.ticks(loop, interval), measurement, limiter.account, store, recorder)
         else:
-            drain_until_stopped(loop, measurement, meter.account, store, recorder)
+            ticks = pacer.ticks(loop, interval) if pacer else loop
+            drain_until_stopped(ticks, measurement, meter.account, store, recorder)
     return current.status
 
 

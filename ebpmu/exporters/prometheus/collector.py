@@ -16,7 +16,7 @@ _OWN_METRICS = {
     "event_available": ("gauge", "Whether this machine can count the event."),
     "event_coverage_ratio": (
         "gauge",
-        "The share of the latest interval (-i) in which the event was counted.",
+        "The share of the time between the last two drains that it was counted.",
     ),
     "event_info": ("gauge", "What the event resolved to, or why it cannot be counted."),
     "lost": ("counter", "How often something went uncounted or unattributed."),
@@ -24,7 +24,7 @@ _OWN_METRICS = {
         "counter",
         "The most CPU time that hidden switches can have put in a wrong row.",
     ),
-    "warnings": ("gauge", "Events whose counts in the latest interval (-i) were implausible or missing."),
+    "warnings": ("gauge", "Events whose counts in the latest drain were implausible or missing."),
     "series": ("gauge", "The series in the metrics of a group."),
     "series_limit": ("gauge", "The series of a group beyond which new rows go to its remainder."),
     "drains": ("counter", "How often the counts were read from the kernel, which is called a drain."),
