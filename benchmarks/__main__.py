@@ -9,6 +9,7 @@ from benchmarks import (
     export,
     forks,
     frames,
+    guest,
     history,
     history_reading,
     neighbours,
@@ -27,6 +28,7 @@ from benchmarks.stacks import table as stacks
 _PARTS: dict[str, Callable[..., Iterator[Figure | Fact]]] = {
     "switches": switches.figures,
     "reads": switches.read_figures,
+    "guest": guest.figures,
     "waits": waits.figures,
     "frames": frames.figures,
     "active": frames.active_figures,
@@ -52,7 +54,8 @@ _PARTS: dict[str, Callable[..., Iterator[Figure | Fact]]] = {
 
 with tempfile.TemporaryDirectory() as folder:
     workload = compiled("workload.c", folder)
-    print(f"Linux {os.uname().release}, {os.uname().machine}, {os.cpu_count()} CPUs. Median (quartiles).\n")
+    print(f"Linux {os.uname().release}, {os.uname().machine}, {os.cpu_count()} CPUs.")
+    print("Each figure is a median, with its 95% confidence interval in brackets.\n")
     print("| Work | ebpmu | Beside | Ratio | Target |\n|---|---|---|---|---|")
     for part in sys.argv[1:] or _PARTS:
         name, *options = part.split(":")

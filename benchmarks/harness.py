@@ -1,6 +1,5 @@
 """Runs the arms of a comparison in turn, so that drift hits them alike."""
 
-import statistics
 import subprocess
 import sys
 import time
@@ -8,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
+
+from benchmarks.confidence import median_of, ratio_of
 
 EBPMU = str(Path(sys.executable).with_name("ebpmu"))
 USUAL_EVENTS = "task-clock,context-switches,cpu-migrations,page-faults"
@@ -27,26 +28,20 @@ class Figure(NamedTuple):
     target: str = ""
 
     def line(self) -> str:
-        ratio = statistics.median(self.ours) / statistics.median(self.peer)
+        ours, peer = median_of(self.ours), median_of(self.peer)
+        ratio = ratio_of(ours, peer)
         cells = (
             self.work,
-            self._summary(self.ours),
-            f"{self.peer_name}: {self._summary(self.peer)}",
-            f"{ratio:.3f}" if 0.9 < ratio < 1.1 else f"{float(f'{ratio:.2g}'):,g}",
+            ours.text(f" {self.unit}"),
+            f"{self.peer_name}: {peer.text(f' {self.unit}')}",
+            ratio.text() if ratio else "none: within the noise",
             self.target,
         )
         return f"| {' | '.join(cells)} |"
 
-    def _summary(self, values: list[float]) -> str:
-        low, median, high = (
-            f"{value:.{0 if abs(value) >= 20 else 1 if abs(value) >= 2 else 2}f}"
-            for value in statistics.quantiles(values, method="inclusive")
-        )
-        return f"{median} {self.unit} ({low} to {high})"
-
 
 class Fact(NamedTuple):
-    """A row that is measured once, and so has no quartiles."""
+    """A row that is measured once, and so has no interval."""
 
     work: str
     ours: str

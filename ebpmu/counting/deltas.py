@@ -1,8 +1,7 @@
-"""Empties one buffer's delta map and fast slots, and returns what each thread has used."""
+"""Empties one buffer's delta map, and returns what each thread has used there and in fast slots."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from functools import cache, reduce
 from struct import Struct
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from ebpmu.bpf.abi import delta, delta_key
 from ebpmu.bpf.layout import Field, struct_of
 from ebpmu.bpf.objects import Map
-from ebpmu.counting.fast_slots import KEY_FIELDS, DeltaKey, FastSlots
+from ebpmu.counting.fast_slots import KEY_FIELDS, DeltaKey, Slot
 from ebpmu.host.processes import decode_name
 from ebpmu.model.counts import Container, ThreadUsage, Usage, add_usage, sum_usage
 from ebpmu.model.grouping import TopologyScope
@@ -28,10 +27,10 @@ _NO_TASK = (0, 0, 0, 0, None, None, "")
 
 
 class Deltas:
-    def __init__(self, maps: dict[str, Map], usage: Struct, resources: ExitStack) -> None:
+    def __init__(self, maps: dict[str, Map], usage: Struct, fill_times: Callable[[Usage], Usage]) -> None:
         self._maps = maps["deltas_0"], maps["deltas_1"]
         self._scopes: list[TopologyScope] = []
-        self._slots = FastSlots(maps["fast_slots"], usage, resources)
+        self._fill_times = fill_times
         delta_bytes = delta.usage.offset + usage.size
         self._delta_head = struct_of(delta_bytes, *_IDS, delta.exiting, delta.only_thread)
         self._delta_usage = struct_of(delta_bytes, Field(delta.usage.offset, usage.format))
@@ -43,9 +42,8 @@ class Deltas:
         return self._scopes.index(scope)
 
     def take(
-        self, buffer: int, cpus: Iterable[int], nested_ids: dict[int, tuple[int, int]], origins_of: _Origins
+        self, buffer: int, slots: Iterable[Slot], nested_ids: dict[int, tuple[int, int]], origins_of: _Origins
     ) -> list[ThreadUsage]:
-        slots = [slot for cpu in cpus for slot in self._slots.take(cpu, buffer)]
         heads: list[tuple[Any, ...]] = []
         usages: dict[DeltaKey, Usage] = {}
         for keys, values in self._maps[buffer].take_all():
@@ -57,7 +55,8 @@ class Deltas:
         origins = origins_of({key[1] for key in usages})
         name_of = cache(decode_name)
         taken = []
-        for ((thread, cgroup, scope, name), used), head in zip(usages.items(), heads, strict=True):
+        filled = map(self._fill_times, usages.values())
+        for (thread, cgroup, scope, name), used, head in zip(usages, filled, heads, strict=True):
             process, sequence, leader_since_ns, tid, pid, exited, only_thread = head
             if not pid:
                 tid, pid = nested_ids.get(thread, (None, None))
@@ -68,21 +67,21 @@ class Deltas:
             )
         return taken
 
-    def take_by_cgroup(self, buffer: int, cpus: Iterable[int], origins_of: _Origins) -> list[ThreadUsage]:
+    def take_by_cgroup(self, buffer: int, slots: Iterable[Slot], origins_of: _Origins) -> list[ThreadUsage]:
         """Returns one sum for each cgroup and topology scope, and names no task."""
         usages: defaultdict[tuple[int, ...], list[Usage]] = defaultdict(list)
         for keys, values in self._maps[buffer].take_all():
             wheres = _CGROUP_AND_SCOPE.iter_unpack(keys)
             for where, used in zip(wheres, self._delta_usage.iter_unpack(values), strict=True):
                 usages[where].append(used)
-        for cpu in cpus:
-            for key, used in self._slots.take(cpu, buffer):
-                usages[key[1:3]].append(used)
+        for key, used in slots:
+            usages[key[1:3]].append(used)
 
         origins = origins_of({where[0] for where in usages})
         taken = []
         for (cgroup, scope), own in usages.items():
             path, container = origins[cgroup]
-            used = reduce(add_usage, own) if len(own) <= _FEW_USAGES else sum_usage(own[0], own[1:])
+            read = reduce(add_usage, own) if len(own) <= _FEW_USAGES else sum_usage(own[0], own[1:])
+            used = self._fill_times(read)
             taken.append(ThreadUsage(*_NO_TASK, path, self._scopes[scope], False, False, used, container))
         return taken

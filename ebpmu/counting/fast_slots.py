@@ -17,6 +17,7 @@ KEY_FIELDS = (
     delta_key.scope,
     Field(delta_key.name.offset, f"{TASK_COMM_LEN}s"),
 )
+Slot = tuple[DeltaKey, Usage]
 
 
 class FastSlots:
@@ -26,7 +27,7 @@ class FastSlots:
         self._key = struct_of(slot_bytes, *KEY_FIELDS)  # a slot begins with its key
         self._usage = struct_of(slot_bytes, Field(fast_slot.usage.offset, usage.format))
 
-    def take(self, cpu: int, buffer: int) -> Iterator[tuple[DeltaKey, Usage]]:
+    def take(self, cpu: int, buffer: int) -> Iterator[Slot]:
         size = self._key.size
         start = (2 * cpu + buffer) * FAST_SLOTS * size
         slots = self._slots[start : start + FAST_SLOTS * size]

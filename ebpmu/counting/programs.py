@@ -17,10 +17,13 @@ from ebpmu.counting import read_fallback
 from ebpmu.counting.comm_pattern import NamePattern
 from ebpmu.counting.counter_set import CounterSet
 from ebpmu.counting.deltas import Deltas, Origin
+from ebpmu.counting.fast_slots import FastSlots, Slot
+from ebpmu.counting.fault_notice import load_fault_notice
 from ebpmu.counting.living_tasks import LivingTasks
 from ebpmu.counting.maps import create_maps
 from ebpmu.counting.pid_namespaces import NestedIds
 from ebpmu.counting.plan import Plan
+from ebpmu.counting.read_kinds import read_kinds, times_filler
 from ebpmu.counting.settings import counting_settings, target_settings
 from ebpmu.counting.targets import InitialTargets
 from ebpmu.host import cgroups, processes
@@ -88,7 +91,10 @@ class CountingPrograms:
         self.living_tasks = LivingTasks(self._maps["tasks"])
         self._control = self._maps["control"].memory(resources)
         self._cpu_states = self._maps["cpus"].memory(resources)
-        self._deltas = Deltas(self._maps, self._usage, resources)
+        kinds = read_kinds(counters.events, counters.faults)
+        self._fill_times = times_filler(kinds)
+        self._deltas = Deltas(self._maps, self._usage, self._fill_times)
+        self._slots = FastSlots(self._maps["fast_slots"], self._usage, resources)
         self._new_cgroups = CgroupRecords(len(counters.cpus), resources)
         for cpu in counters.cpus if plan.counts else ():
             self._new_cgroups.start(cpu)
@@ -106,9 +112,12 @@ class CountingPrograms:
         hooks = [name for name in _TRACEPOINTS if needed.get(name, True)]
         self.target_settings = target_settings(plan, namespace)
         self.target_maps = {name: self._maps[name] for name in _TARGET_MAPS}
-        settings = self.target_settings | counting_settings(plan, counters, self._cpu_slots, has_times)
+        settings = self.target_settings | counting_settings(plan, kinds, has_times)
         request = LoadRequest(_SOURCE, abi.counting_settings, settings, self._maps, [*hooks, "flush"])
         self.backend, self._programs = loaders.load(request, plan.backend, resources)
+        self._on_fault = None
+        if counters.faults and plan.counts:
+            self._on_fault = load_fault_notice(self._maps["cpus"], self.backend, resources).fd
         targets = InitialTargets(self._maps["initial_targets"], self._control, namespace is None)
         pausable = {_TRACEPOINTS[name]: self._programs[name] for name in hooks if name in _WHILE_COUNTING}
         self._links, self.is_paused = Links(pausable, resources), False
@@ -169,8 +178,8 @@ class CountingPrograms:
     def _start(self, cpu: int) -> None:
         number = self._deltas.number_of(self.place_of(cpu).widened_to(self._plan.scope))
         abi.cpu_state.scope.write(self._cpu_states, number, base=cpu * abi.cpu_state.SIZE)
-        for slot, descriptor in self._counters.enable(cpu).items():
-            self._maps["counters"].set_descriptor(slot * self._cpu_slots + cpu, descriptor)
+        for slot, descriptor in self._counters.enable(cpu, self._on_fault).items():
+            self._maps["counters"].set_descriptor(cpu * len(self._counters.events) + slot, descriptor)
         if self._nested_ids:
             self._nested_ids.start(cpu)
         if self._coverage:
@@ -212,13 +221,13 @@ class CountingPrograms:
         monotonic_ns = time.monotonic_ns()
         if on_flushed:
             on_flushed(monotonic_ns)
-        cpus = {cpu: self._take_totals(cpu, drained) for cpu in counted}
-        busy = [cpu for cpu, totals in cpus.items() if totals.targets[counts.SWITCHES]]
+        slots: list[Slot] = []
+        cpus = {cpu: self._take_totals(cpu, drained, slots) for cpu in counted}
         if self._plan.names_tasks:
             ids = self._nested_ids.take() if self._nested_ids else {}
-            usages = self._deltas.take(drained, busy, ids, self.origins)
+            usages = self._deltas.take(drained, slots, ids, self.origins)
         else:
-            usages = self._deltas.take_by_cgroup(drained, busy, self.origins)
+            usages = self._deltas.take_by_cgroup(drained, slots, self.origins)
 
         if self._coverage:
             self._coverage.update({cpu: self.place_of(cpu).kind for cpu in self._counting})
@@ -254,17 +263,24 @@ class CountingPrograms:
         covered = self._coverage.applied_to(usage, scope.kind) if self._coverage else usage
         return self._counter_set.widen(covered, scope.kind)
 
-    def _take_totals(self, cpu: int, buffer: int) -> CpuTotals:
+    def _take_totals(self, cpu: int, buffer: int, slots: list[Slot]) -> CpuTotals:
+        """Also empties the CPU's fast slots into `slots`."""
         start = cpu * abi.cpu_state.SIZE + abi.cpu_state.totals.offset + buffer * abi.cpu_totals.SIZE
         fields = abi.cpu_totals.targets, abi.cpu_totals.unattributed, abi.cpu_totals.others
-        totals = CpuTotals(*(self._usage.unpack_from(self._cpu_states, start + at) for at, _ in fields))
+        targets, *rest = (self._usage.unpack_from(self._cpu_states, start + at) for at, _ in fields)
         self._cpu_states[start : start + abi.cpu_totals.SIZE] = bytes(abi.cpu_totals.SIZE)
-        return totals
+        if targets[counts.SWITCHES] and (own := list(self._slots.take(cpu, buffer))):
+            slots += own
+            targets = sum_usage(targets, (usage for _, usage in own))
+        return CpuTotals(*map(self._fill_times, (targets, *rest)))
 
     def _follow_hotplug(self, cpus: dict[int, CpuTotals]) -> Counter[str]:
         """Resumes counting on the CPUs that have come online. What they ran until now is a loss."""
         for cpu in sorted(self._counting):
-            if (self._coverage or _missed_time(cpus[cpu])) and self._counters.frozen(cpu):
+            # Without the kernel's times, nothing else shows that counters stand still.
+            if (self._coverage or self._counters.faults or _missed_time(cpus[cpu])) and self._counters.frozen(
+                cpu
+            ):
                 self._stop(cpu)
         gaps: Counter[str] = Counter()
         missing = self._plan.cpus - self._counting

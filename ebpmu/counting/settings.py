@@ -4,7 +4,6 @@ from ebpmu.bpf import abi
 from ebpmu.counting.plan import Plan
 from ebpmu.host.processes import PidNamespace
 from ebpmu.model.grouping import CGROUP_KEYS
-from ebpmu.perf.cpu_counters import CpuCounters
 
 _GRANULARITIES = {"cpu": abi.BY_CPU, "process": abi.BY_PROCESS} | dict.fromkeys(CGROUP_KEYS, abi.BY_CGROUP)
 
@@ -25,14 +24,16 @@ def target_settings(plan: Plan, namespace: PidNamespace | None) -> dict[str, int
     }
 
 
-def counting_settings(plan: Plan, counters: CpuCounters, cpu_slots: int, has_times: bool) -> dict[str, int]:
+def counting_settings(plan: Plan, read_kinds: list[int], has_times: bool) -> dict[str, int]:
     """Returns those that say what counting.bpf.c reads, and at which switches."""
     # Counts that wait for a later read must not end with a task that has stopped being a target.
     reads_always = plan.target.changes_with_time or plan.regroup
     by_task = _GRANULARITIES.get(plan.by.task_key or "cpu", abi.BY_THREAD)
     return {
-        "counters": len(counters.events),
-        "cpu_slots": cpu_slots,
+        "counters": len(read_kinds),
+        "read_kinds": sum(kind << abi.READ_KIND_BITS * slot for slot, kind in enumerate(read_kinds)),
+        "notices_faults": abi.READ_AFTER_FAULT in read_kinds,
+        "clock_is_counter": has_times and read_kinds[:1] == [abi.READ_WITH_TIMES],
         "plain_reads": not has_times,
         "granularity": abi.BY_THREAD if reads_always else by_task,
     }

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support import CPUS, writes_by
+from ebpmu.counting import read_fallback
+from tests.support import CPUS, hidden_faults, writes_by
 
 
 def writes_of_threads(interval):
@@ -60,3 +61,34 @@ def test_two_cgroups_taking_turns_stay_apart(session, new_puppet, new_cgroup):
             first.wait()
             second.wait()
         assert writes_by(counting.read(), "cgroup") == {cgroups[0].path: 6000, cgroups[1].path: 14_000}
+
+
+FAULTS = ["page-faults", "page-faults:u", "minor-faults:u", "major-faults"]
+
+
+@pytest.mark.parametrize("has_times", [True, False])
+@pytest.mark.parametrize("faults_come_first", [True, False])
+def test_faults_that_are_read_only_after_one_stay_with_their_task(
+    session, new_puppet, writes, monkeypatch, has_times, faults_come_first
+):
+    if not has_times:
+        monkeypatch.setattr(read_fallback, "helper_gives_times", lambda _: False)
+    toucher, writer = new_puppet(), new_puppet()
+    work = {toucher: "times 200 pages 3 nap 2 end", writer: "times 400 write 1 nap 1 end"}
+    for puppet, steps in work.items():
+        puppet.do(f"cpu {CPUS[0]} {steps}")  # so that no code has to be paged in later
+    events = [*FAULTS, writes] if faults_come_first else [writes, *FAULTS]
+    with session(events=events, pid=[toucher.pid, writer.pid], by="process") as counting:
+        for puppet, steps in work.items():
+            puppet.start(steps)
+        toucher.wait(), writer.wait()
+        interval = counting.read()
+    rows = {row.pid: row for row in interval.rows()}
+    for pid, pages, written in (toucher.pid, 600, 0), (writer.pid, 0, 400):
+        assert rows[pid].counts["writes"] == written
+        assert set(rows[pid].coverage.values()) == {1}
+        for name in FAULTS[:3]:
+            assert pages <= rows[pid].counts[name] <= pages + hidden_faults(interval.lost)
+    assert interval.totals == {
+        name: sum(row.counts[name] for row in rows.values()) for name in interval.totals
+    }

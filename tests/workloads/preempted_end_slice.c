@@ -18,7 +18,7 @@
 #undef DECLARE_SETTINGS
 #undef DECLARE_MAP
 #undef MAP
-#define DECLARE_SETTINGS(type) static const type settings = {.counters = 2, .cpu_slots = 1}
+#define DECLARE_SETTINGS(type) static const type settings = {.counters = 2, .read_kinds = 0x5, .clock_is_counter = 1}
 #define DECLARE_MAP(name) static struct map name##_map
 #define MAP(name) (&name##_map)
 #define k_bpf_map_lookup_elem lookup

@@ -45,5 +45,6 @@ struct delay delay;
 enum departure departure;
 enum wait_loss wait_loss;
 enum granularity granularity;
+enum read_kind read_kind;
 enum flush flush;
 enum loss loss;

@@ -9,7 +9,7 @@
  *   prev is not `running`                         unless next is in its row  find_account()
  *   prev and next are cached as bystanders        no                         nothing; sets deferred_bystanders
  *   prev is cached as a bystander                 yes                        others
- *   prev has a fast slot, no deferred_bystanders  unless next is in its row  targets and the fast slot
+ *   prev has a fast slot, no deferred_bystanders  unless next is in its row  the fast slot
  *   anything else                                 unless next is in its row  find_account()
  *
  * find_account asks the kernel who the current task is, and also takes the first case that fits:
@@ -24,7 +24,7 @@
  *   a target                                      targets and its delta      none
  *
  * The invariants are:
- * - Each count goes to exactly one of the CPU's totals, and the deltas and fast slots add up to `targets`.
+ * - Each count goes to exactly one of the CPU's totals or fast slots, and the deltas add up to `targets`.
  * - Only a read moves the baseline. Counts that a switch leaves unread go to the next task that is charged, and
  *   deferred_row or deferred_bystanders says whose they are. Threads as rows are never deferred.
  * - `running` is the task that came in at the last switch, so any other task reveals a switch that we missed.
@@ -43,6 +43,7 @@ DECLARE_MAP(id_rings);
 #include "tasks.h"
 #include "task_cache.h"
 #include "slices.h"
+#include "fault_notice.h"
 
 #define CLONE_THREAD 0x10000
 #define CLONE_INTO_CGROUP 0x200000000ULL
@@ -214,7 +215,7 @@ INLINE void charge_current(void *context, struct cpu_state *cpu, enum reason rea
 	/* Before the read, so that a switch from here on leaves its mark for the next slice. */
 	cpu->running = self;
 	FENCE();
-	read_slice(cpu);
+	read_slice(cpu, 0);
 	cpu->slice.switches = cpu->slice.migrations = 0;
 	account = find_account(context, cpu, reason, self, expected, 0);
 	FENCE();
@@ -257,43 +258,83 @@ INLINE void interrupt_end_slice(struct cpu_state *cpu)
 	cpu->running = 0;
 }
 
+INLINE int must_read(u64 row, u64 next, u64 generation)
+{
+	return settings.granularity == BY_THREAD || row == NO_ROW || !is_in_row(next, row, generation);
+}
+
+/* Ends the slice of a task of which the cache knows enough. Returns 0, and does nothing, for any other. */
+INLINE int charge_cached(struct cpu_state *cpu, u64 self, u64 next, u64 generation)
+{
+	struct cache_entry *entry = cache_entry_of(self);
+	struct fast_slot *slot;
+	struct usage *sum;
+
+	if (!entry)
+		return 0;
+	if (entry->row == cache_word(self, NO_ROW, generation)) {
+		cpu->deferred_bystanders = is_in_row(next, NO_ROW, generation);
+		if (cpu->deferred_bystanders)
+			return 1;
+		sum = &cpu->totals[cpu->buffer & 1].others;
+		sum->switches++;
+	} else {
+		if (cpu->deferred_bystanders || entry->slot != cache_word(self, cpu->stamp, generation))
+			return 0;
+		slot = fast_slot_of(cpu, self);
+		if (!slot)
+			return 0;
+		sum = &slot->usage;
+		sum->switches++;
+		if (!must_read(slot->row, next, generation)) {
+			cpu->deferred_row = slot->row;
+			return 1;
+		}
+	}
+	cpu->deferred_row = NO_ROW;
+	cpu->reads++;
+	read_and_add(cpu, sum, take_no_faults(cpu));
+	return 1;
+}
+
 /* Runs at sched_switch(preempt, prev, next). The top of this file has a table of its cases. */
 RAW_TP_PROGRAM int on_switch(u64 *arguments)
 {
-	u64 self = arguments[1], next = arguments[2], expected, generation;
 	struct cpu_state *cpu = this_cpu();
-	struct account account = {};
-	struct fast_slot *slot;
+	u64 self, next, expected, generation;
+	struct account account;
 	int reads;
 
 	if (!cpu || !cpu->counting)
 		return 0;
+	self = arguments[1];
+	next = arguments[2];
+	if (settings.notices_faults)
+		follow_preemption(cpu, arguments[0], self, next);
 	if (cpu->ending_slice) {
 		interrupt_end_slice(cpu);
 		return 0;
 	}
 	cpu->seen_switches++;
+	generation = cache_generation();
+	if (cpu->running == self && charge_cached(cpu, self, next, generation)) {
+		cpu->running = arguments[2];
+		return 0;
+	}
+
+	/* Loading the arguments again leaves the path above more registers. */
+	FENCE();
+	self = arguments[1];
+	next = arguments[2];
 	expected = cpu->running;
 	cpu->running = next;
 	cpu->slice.switches = 1;
 	cpu->slice.migrations = 0;
-	generation = cache_generation();
-	if (expected == self && is_in_row(self, NO_ROW, generation)) {
-		if (is_in_row(next, NO_ROW, generation)) {
-			cpu->deferred_bystanders = 1;
-			return 0;
-		}
-		account.total = &cpu->totals[cpu->buffer & 1].others;
-	} else if (expected == self && !cpu->deferred_bystanders && (slot = cached_slot(cpu, self, generation))) {
-		account = (struct account){&cpu->totals[cpu->buffer & 1].targets, &slot->usage, slot->row};
-	} else {
-		account = find_account(arguments, cpu, AT_SWITCH, self, expected, generation);
-	}
-	reads = settings.granularity == BY_THREAD || account.row == NO_ROW || expected != self ||
-		!is_in_row(next, account.row, generation);
+	account = find_account(arguments, cpu, AT_SWITCH, self, expected, generation);
+	reads = expected != self || must_read(account.row, next, generation);
 	if (reads) {
 		cpu->reads++;
-		read_slice(cpu);
+		read_slice(cpu, take_no_faults(cpu) && expected == self);
 	}
 	charge(cpu, account, reads);
 	if (expected != self)
@@ -318,18 +359,20 @@ RAW_TP_PROGRAM int flush(u64 *arguments)
 		interrupt_end_slice(cpu);
 	} else if (arguments[0] == FLUSH_START) {
 		cpu->number = k_bpf_get_smp_processor_id();
+		cpu->first_counter = cpu->number * settings.counters;
 		FOR_EACH_COUNTER(i)
 			cpu->baseline.readings[i] = (struct reading){};
-		read_slice(cpu);
+		read_slice(cpu, 0);
 		cpu->running = k_bpf_get_current_task();
 		cpu->deferred_bystanders = 0;
 		cpu->deferred_row = NO_ROW;
+		cpu->preempted = UNKNOWN_TASKS;
 		cpu->counting = 1;
 	} else {
 		charge_current(arguments, cpu, WHILE_RUNNING, cpu->interruptions);
 	}
 	/* The counters' clock drifts from the one that stands in for it. */
-	if (!settings.plain_reads && settings.counters && !cpu->ending_slice)
+	if (settings.clock_is_counter && !cpu->ending_slice)
 		cpu->baseline.cpu_ns = k_bpf_ktime_get_ns();
 	cpu->buffer = arguments[1];
 	cpu->first_slot = (cpu->number * 2 + cpu->buffer) << FAST_SLOT_BITS;

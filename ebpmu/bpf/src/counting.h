@@ -6,15 +6,26 @@
 #define MAX_COUNTERS 32
 #define TASK_CACHE_BITS 15
 #define FAST_SLOT_BITS 7
+#define READ_KIND_BITS 2
 
 /* Says what a session's rows are. A switch between two tasks of one row needs no read. */
 enum granularity { BY_THREAD, BY_PROCESS, BY_CGROUP, BY_CPU };
+
+/* The times are much of a read's cost. Python fills in those that are not read. */
+enum read_kind {
+	NO_COUNTER,
+	READ_WITH_TIMES,
+	READ_COUNT,	  /* it runs exactly when the counter before it does */
+	READ_AFTER_FAULT, /* it always runs; see fault_notice.h */
+};
 
 /* These are fixed before loading, so the verifier removes whatever a session does not use. */
 struct counting_settings {
 	TARGET_SETTINGS;
 	u64 counters;
-	u64 cpu_slots;
+	u64 read_kinds; /* has READ_KIND_BITS for each counter */
+	u64 notices_faults;
+	u64 clock_is_counter;
 	u64 plain_reads; /* the kernel rejects bpf_perf_event_read_value */
 	u64 granularity;
 };
@@ -65,7 +76,7 @@ struct cache_entry {
 };
 
 struct cpu_totals {
-	struct usage targets;
+	struct usage targets; /* without the fast slots */
 	struct usage unattributed;
 	struct usage others; /* idle, and tasks that are no target */
 };
@@ -75,6 +86,7 @@ struct cpu_state {
 	u64 counting;
 	u64 scope; /* set by Python; CPUs that no row tells apart share one */
 	u64 number;
+	u64 first_counter;
 	u64 buffer; /* which totals, deltas and fast slots are written; Python drains the others */
 	u64 first_slot;
 	u64 stamp;		 /* differs between CPUs, and changes at every flush */
@@ -84,6 +96,8 @@ struct cpu_state {
 	u64 ending_slice;	 /* how many tasks are inside end_slice(), which runs with interrupts on */
 	u64 interruptions;	 /* how often a switch or a forced flush has come meanwhile */
 	u64 has_missed_switch;	 /* the slice that is about to be read has one */
+	u64 may_have_faulted;
+	u64 preempted; /* a task that was preempted in the kernel and is not back */
 	u64 forks;
 	u64 seen_switches; /* this and the next only grow; Python estimates our cost from them */
 	u64 reads;

@@ -76,14 +76,6 @@ INLINE struct fast_slot *fast_slot_of(const struct cpu_state *cpu, u64 pointer)
 	return k_bpf_map_lookup_elem(MAP(fast_slots), &index);
 }
 
-/* Returns the task's fast slot on this CPU, if nothing about the task has changed since it claimed the slot. */
-INLINE struct fast_slot *cached_slot(const struct cpu_state *cpu, u64 pointer, u64 generation)
-{
-	struct cache_entry *entry = cache_entry_of(pointer);
-
-	return entry && entry->slot == cache_word(pointer, cpu->stamp, generation) ? fast_slot_of(cpu, pointer) : 0;
-}
-
 INLINE void uncache_slot(u64 pointer)
 {
 	struct cache_entry *entry = cache_entry_of(pointer);
