@@ -52,6 +52,11 @@ class Run:
         return 0 if not self._launcher or self._cut_short else self._launcher.status or 0
 
     @property
+    def command_status(self) -> int | None:
+        """The status of a COMMAND that has ended by itself, or else None."""
+        return self._launcher.status if self._launcher and not self._cut_short else None
+
+    @property
     def command_pid(self) -> int | None:
         return self._launcher.pid if self._launcher else None
 

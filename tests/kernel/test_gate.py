@@ -30,3 +30,9 @@ def test_a_capture_of_a_failed_command_is_an_error_also_through_a_filter(tmp_pat
     result = gate(capture, capture, "--fail-above=1%", "--comm=true", status=2)
     assert [check["verdict"] for check in result["checks"]] == ["pass"]
     assert result["errors"][0].startswith("old: the command failed with status 4")
+
+
+def test_repeated_runs_of_a_failed_command_are_an_error(tmp_path):
+    path = tmp_path / "failed.json"
+    ebpmu("stat", "-r", 2, "-e", "page-faults", "--json", "-o", path, "--", "sh", "-c", "exit 4", status=4)
+    assert "failed with status 4" in gate(path, path, "--fail-above=1%", status=2)["errors"][0]

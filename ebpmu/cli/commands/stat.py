@@ -11,6 +11,7 @@ from ebpmu.cli.options import (
     announce,
     command_of,
     counted_command,
+    counts_the_command,
     duration,
     goes_without_bpf,
     open_collector,
@@ -92,14 +93,14 @@ def run(options: argparse.Namespace) -> int:
                     _announce(collector, options, notes)
                 for interval in current.intervals(collector, options.interval, options.duration):
                     if not options.repeat:
-                        printer.print([interval])
+                        printer.print([interval], current.command_status)
                     elif not (signals.stops and runs):  # an interrupted run would spoil the mean
                         runs.append(interval)
             status = status or current.status
             if signals.stops:
                 break
         if runs:
-            printer.print(runs)
+            printer.print(runs, status or current.command_status)
         return status
 
 
@@ -133,7 +134,7 @@ class _Printer:
         self._options, self._output = options, output
         self._is_first = True
 
-    def print(self, runs: list[Counts]) -> None:
+    def print(self, runs: list[Counts], status: int | None) -> None:
         options, command = self._options, counted_command(self._options)
         if options.json or options.csv:
             if options.repeat:
@@ -141,6 +142,8 @@ class _Printer:
             else:
                 rows = sorted_rows(runs[0].rows(), sort_column(columns_of(runs[0].schema), options.sort))
                 document = interval_document(runs[0], rows, command)
+            if counts_the_command(options):
+                document |= {"exit_status": status, "interrupted": bool(signals.stops)}
             self._output.write(json_line(document) if options.json else csv_text(document, self._is_first))
         else:
             # On a terminal the line may still hold a ^C, or the command's last words.
