@@ -15,6 +15,7 @@ from ebpmu.counting.session import Session
 from ebpmu.errors import Error, UsageError
 from ebpmu.events.tracepoints import NO_TRACEFS
 from ebpmu.features.overhead.switch_cost import MANY_ROUNDS, Estimate, measure_switch_cost
+from ebpmu.features.unprivileged.events import may_count_kernel_mode
 from ebpmu.features.waits.io_delay import NO_IO_DELAY
 from ebpmu.host import cgroups, privileges, processes
 from ebpmu.host.libdw import has_libdw
@@ -87,6 +88,7 @@ def run_checks(machine: Machine, events: list[str] | None = None) -> Iterator[Ch
     yield _check("libdw", None if has_libdw() else no_libdw, Status.WARN, has_uses)
     if obstacle:
         yield Check("workload", Status.SKIP, "needs the privileges above")
+        yield _without_root()
         return
     yield _function_names()
     # Only the loader that `auto` picks has to work.
@@ -97,6 +99,15 @@ def run_checks(machine: Machine, events: list[str] | None = None) -> Iterator[Ch
     yield bcc if bcc.status == Status.OK else bcc._replace(status=severity)
     if Status.OK in (libbpf.status, bcc.status):
         yield _switch_cost(events)
+
+
+def _without_root() -> Check:
+    name = "without root"
+    try:
+        modes = "in user and kernel mode" if may_count_kernel_mode() else "in user mode"
+    except Error as error:
+        return _trouble(name, Status.WARN, str(error))
+    return Check(name, Status.OK, f"`stat` and `trace` can measure your own COMMAND, {modes}")
 
 
 def _switch_cost(events: list[str] | None) -> Check:

@@ -24,7 +24,7 @@ _COMMANDS = {
     "sharing": "find the threads that fight over cache lines, and save a capture",
     "report": "show a capture as text, JSON, folded stacks, pprof or a flame graph",
     "annotate": "show which instructions of a function have the samples of a capture",
-    "diff": "compare two captures",
+    "diff": "compare two captures or results of stat, and fail a regression",
     "export": "serve counts by container to Prometheus",
     "list": "show the events that this machine can count",
     "doctor": "check the prerequisites and count a known workload",

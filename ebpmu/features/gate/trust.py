@@ -21,6 +21,8 @@ _HARMLESS = {
     Loss.SKIPPED_SAMPLES,
     Loss.COLD_SAMPLES,
     Loss.MAPPING_RECORDS,
+    Loss.UNREAD_THREADS,
+    Loss.TASK_RECORDS,
 }
 
 
