@@ -14,9 +14,9 @@ _LEAST_CPU_NS_FOR_ZERO = 200_000_000
 
 def warnings_about(busy: RowData, total: RowData) -> Iterator[str]:
     """Yields the warnings. `busy` is the total without idle, where a core may halt."""
-    counts, coverage = busy.counts, busy.coverage
+    counts, coverage, total_coverage = busy.counts, busy.coverage, total.coverage
     for event, *_ in busy.layout.columns:
-        if total.coverage[event.name] == 0:
+        if total_coverage[event.name] == 0:
             yield (
                 f"{event.name} was never on a counter where the target ran; "
                 "count fewer events, or stop other profilers"

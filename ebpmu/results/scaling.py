@@ -12,9 +12,11 @@ def coverage_at(usage: Usage, positions: Positions) -> float | None:
         return None
     if positions[0] < FIRST_READING:
         return 1.0
-    count, enabled_ns, running_ns = (
-        sum(usage[at + field] for at in positions) for field in range(READING_FIELDS)
-    )
+    count = enabled_ns = running_ns = 0
+    for at in positions:
+        count += usage[at]
+        enabled_ns += usage[at + ENABLED_NS]
+        running_ns += usage[at + RUNNING_NS]
     if not enabled_ns:
         return 1.0 if count or not usage[CPU_NS] else 0.0
     return min(running_ns / enabled_ns, 1.0)

@@ -200,8 +200,8 @@ def footer_lines(runs: list[Counts]) -> Iterator[str]:
     else:
         yield f"{runs[0].seconds:.3f} seconds, until {runs[0].time.astimezone():%H:%M:%S}"
     yield from formatting.event_note_lines(runs[0].events)
+    usages = [run.total.usage for run in runs]
     for event, positions, _ in runs[0].schema.layout.columns:
-        usages = (run.total.usage for run in runs)
         least = min(usages, key=lambda usage: coverage_at(usage, positions) or 0.0)
         if 0 < (coverage_at(least, positions) or 0.0) < 1:
             yield f"~ {event.name} {_how_incomplete(least, positions)}"
