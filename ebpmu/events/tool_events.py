@@ -11,7 +11,7 @@ _DESCRIPTIONS = {
     SYSTEM_TIME: "the target's CPU time in the kernel, in nanoseconds",
 }
 # A `Stopwatch` takes this reason away.
-_NO_COUNTER = "it is no counter, and only `stat` as root, `top` and `Session` measure it"
+_NO_COUNTER = "it is no counter, and only `stat`, `top` and `Session` measure it"
 
 
 def tool_events() -> Iterator[tuple[list[str], ResolvedEvent]]:
