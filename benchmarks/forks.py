@@ -27,7 +27,7 @@ def _run(command: list[str]) -> tuple[float, float, float]:
 def figures(workload: str) -> Iterator[Figure]:
     options = ["stat", "-e", USUAL_EVENTS, "-o", os.devnull, "--"]
     tools = {"bare": [], "ours": [EBPMU, *options], "perf": ["perf", *options]}
-    for forks, rounds, target in ((_FORKS, _ROUNDS, "at most 1"), (10 * _FORKS, 5, "")):
+    for forks, rounds, target in ((_FORKS, _ROUNDS, "at most 1"), (10 * _FORKS, 6, "")):
         runs = interleaved(
             {arm: partial(_run, [*tool, workload, "forks", str(forks)]) for arm, tool in tools.items()},
             rounds,

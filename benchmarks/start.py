@@ -8,9 +8,9 @@ from functools import partial
 from threading import get_native_id
 
 import ebpmu
-from benchmarks.harness import EBPMU, Figure, interleaved, wall_ms
+from benchmarks.harness import EBPMU, WITH_TRACEFS, Figure, interleaved, wall_ms
 
-_ROUNDS = 31
+_ROUNDS, _WILDCARD_ROUNDS = 31, 6
 
 
 def _block_ms(open_block: Callable[[], AbstractContextManager[object]]) -> float:
@@ -18,6 +18,14 @@ def _block_ms(open_block: Callable[[], AbstractContextManager[object]]) -> float
     with open_block():
         pass
     return 1000 * (time.perf_counter() - start)
+
+
+def _wildcard_figures() -> Iterator[Figure]:
+    for pattern in "syscalls:sys_enter_*", "sched:*":
+        stat = ["stat", "-e", pattern, "--", "true"]
+        arms = {tool: partial(wall_ms, [*WITH_TRACEFS, tool, *stat]) for tool in (EBPMU, "perf")}
+        ours, perfs = interleaved(dict(arms), _WILDCARD_ROUNDS).values()
+        yield Figure(f"`stat -e '{pattern}' -- true`", ours, "`perf stat`", perfs, "ms")
 
 
 def figures(_workload: str) -> Iterator[Figure]:
@@ -33,8 +41,7 @@ def figures(_workload: str) -> Iterator[Figure]:
         _ROUNDS,
     )
     yield Figure("`stat -- true`", times["libbpf"], "`perf stat`", times["perf"], "ms")
-    yield Figure(
-        "`stat -- true`", times["libbpf"], "`python -c pass`", times["python"], "ms", "at most 150 ms more"
-    )
+    yield Figure("`stat -- true`", times["libbpf"], "`python -c pass`", times["python"], "ms", "at most 5")
     yield Figure("`stat --backend bcc -- true`", times["bcc"], "`perf stat`", times["perf"], "ms")
+    yield from _wildcard_figures()
     yield Figure("An empty `measure` block", times["measure"], "an empty `Session`", times["session"], "ms")

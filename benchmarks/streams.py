@@ -15,7 +15,7 @@ from itertools import islice
 import ebpmu
 from benchmarks.harness import EBPMU, Figure, cpu_seconds_of, interleaved, running
 
-_ROUNDS, _SAMPLES, _TIMED_SAMPLES = 5, 1_000_000, 3000
+_ROUNDS, _SAMPLES, _TIMED_SAMPLES = 6, 1_000_000, 3000
 _PERF = ["perf", "record", "--no-bpf-event", "-q", "-o", "-"]
 
 

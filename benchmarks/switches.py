@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
 
-from benchmarks.harness import EBPMU, USUAL_EVENTS, Figure, added, interleaved, running
+from benchmarks.harness import EBPMU, USUAL_EVENTS, WITH_TRACEFS, Figure, added, interleaved, running
 from ebpmu import measure
 
 _READ_EVENTS = [
@@ -18,8 +18,13 @@ _READ_EVENTS = [
 _HARDWARE_EVENTS = [
     f"{name}:{mode}" for mode in "uk" for name in ("cycles", "instructions", "branches", "branch-misses")
 ]
+_QUIET_TRACEPOINTS = [
+    *(f"sched:sched_process_{name}" for name in ("fork", "exec", "exit", "wait")),
+    *("signal:signal_generate", "signal:signal_deliver", "task:task_newtask", "task:task_rename"),
+]
+_BUSY_TRACEPOINTS = "sched:sched_switch,sched:sched_waking,raw_syscalls:sys_enter,raw_syscalls:sys_exit"
 ROUNDS = 41
-_BURSTS, _SWITCHES_A_BURST, _BEST_BURSTS = 40, 4000, 5
+_BURSTS, _SWITCHES_A_BURST, _BEST_BURSTS = 20, 2000, 5
 
 
 def per_switch_ns(
@@ -40,7 +45,7 @@ def _compared(bare: list[str], events: str, cases: dict[str, tuple[list[str], st
     stat = [EBPMU, "stat", "-e", events, "-o", os.devnull]
     arms = {
         "bare": partial(per_switch_ns, bare),
-        "perf": partial(per_switch_ns, ["perf", "stat", "-e", events, "--", *bare]),
+        "perf": partial(per_switch_ns, [*WITH_TRACEFS, "perf", "stat", "-e", events, "--", *bare]),
     }
     arms |= {work: partial(per_switch_ns, bare, [*stat, *flags]) for work, (flags, _) in cases.items()}
     times = interleaved(dict(arms), ROUNDS)
@@ -60,11 +65,16 @@ def figures(workload: str) -> Iterator[Figure]:
 
 
 def read_figures(workload: str) -> Iterator[Figure]:
-    cases = [("software", _READ_EVENTS[:count]) for count in (1, 4, 8, 10)]
+    cases = [("kinds of fault", _READ_EVENTS[:count]) for count in (1, 2, 4, 8)]
+    cases += [("tracepoints that it does not hit", _QUIET_TRACEPOINTS[:count]) for count in (4, 8)]
+    cases += [("tracepoints that it hits", _BUSY_TRACEPOINTS.split(","))]
     with measure() as probe:
         pass
     if probe.counts.get("instructions") is not None:
-        cases += [("hardware", _HARDWARE_EVENTS[:count]) for count in (1, 4, 8)]
+        cases += [("hardware events", _HARDWARE_EVENTS[:count]) for count in (1, 4, 8)]
     for kind, events in cases:
-        work = f"Added to a switch, reading {len(events)} of {kind} events"
-        yield from _compared([workload, "pingpong"], ",".join(events), {work: ([], "")})
+        work, target = f"Added to a switch with {len(events)} {kind}", "at most 1" * (len(events) >= 4)
+        yield from _compared([workload, "pingpong"], ",".join(events), {work: ([], target)})
+    for count in 1, 4, 8:
+        work = f"Added to a page fault with {count} kinds of fault"
+        yield from _compared([workload, "touches"], ",".join(_READ_EVENTS[:count]), {work: ([], "")})

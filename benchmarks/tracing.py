@@ -12,7 +12,7 @@ from typing import NamedTuple
 from benchmarks.harness import EBPMU, Figure, compiled, interleaved
 
 _RATE = ["-e", "cpu-clock", "-F", "4000", "--call-graph", "fp"]
-_SECONDS, _ROUNDS = 10, 5
+_SECONDS, _ROUNDS = 10, 6
 _PEER = "`perf record` and `report`"
 # Prints what calls.c does. Debian's Python has names, no frame pointers, and thousands of hot instructions.
 _SCRIPT = """

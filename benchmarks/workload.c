@@ -2,6 +2,7 @@
  * pingpong ROUNDS SWITCHES   two processes on one CPU; prints each round's nanoseconds per switch
  * pingpong-threads ...       the same with two threads
  * faults                     prints "ready", and makes page faults until killed
+ * touches ROUNDS PAGES       prints each round's nanoseconds per page fault
  * idle THREADS               prints "ready", and ends when standard input does
  * active THREADS             the same, and each thread wakes every 0.9 s
  * writes INCREMENTS          of `watched`; prints the nanoseconds for each
@@ -136,6 +137,22 @@ static int fault_for_good(void)
 	return 1;
 }
 
+static int touches(long rounds, long pages)
+{
+	long page = getpagesize(), bytes = pages * page;
+	volatile char *memory = mmap(NULL, bytes, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	madvise((void *)memory, bytes, MADV_NOHUGEPAGE);
+	while (rounds-- && !madvise((void *)memory, bytes, MADV_DONTNEED)) {
+		double start = now_ns();
+
+		for (long at = 0; at < bytes; at += page)
+			memory[at] = 1;
+		printf("%.1f\n", (now_ns() - start) / pages);
+	}
+	return rounds >= 0;
+}
+
 int main(int count, char **arguments)
 {
 	if (count == 2 && !strcmp(arguments[1], "faults"))
@@ -150,6 +167,8 @@ int main(int count, char **arguments)
 		return forks(atol(arguments[2]), "/bin/true");
 	if (count == 3 && !strcmp(arguments[1], "writes"))
 		return writes(atol(arguments[2]));
+	if (count == 4 && !strcmp(arguments[1], "touches"))
+		return touches(atol(arguments[2]), atol(arguments[3]));
 	if (count == 4)
 		return ping_pong(atol(arguments[2]), atol(arguments[3]), !strcmp(arguments[1], "pingpong-threads"));
 	return 2;

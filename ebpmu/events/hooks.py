@@ -5,16 +5,12 @@ from collections.abc import Sequence
 from ebpmu.events.catalog import MAX_EVENTS
 from ebpmu.events.event import Event
 
-_MOST_WITH_COUNTERS, _MOST_CALLS_WITH_COUNTERS = 8, 2
+_MOST_WITH_COUNTERS = 2
 
 
 def counted_by_programs(events: Sequence[Event]) -> list[Event]:
-    """A few keep their counters. Each takes a read at every switch, and tens of milliseconds to close."""
+    """One or two keep counters. Each takes a read at every switch, and tens of milliseconds to close."""
     hooked = [event for event in events if event.resolved.hook]
     # perf drops the hits within its own wake-up of a ring's reader, so a counter would miss some samples.
-    if any(event.is_traced for event in hooked):
-        return hooked
-    calls = [event for event in hooked if event.resolved.canonical.startswith("syscalls:")]
-    if len(hooked) - len(calls) > _MOST_WITH_COUNTERS or len(events) > MAX_EVENTS:
-        return hooked
-    return calls if len(calls) > _MOST_CALLS_WITH_COUNTERS else []
+    is_traced = any(event.is_traced for event in hooked)
+    return hooked if is_traced or len(hooked) > _MOST_WITH_COUNTERS or len(events) > MAX_EVENTS else []

@@ -21,7 +21,10 @@ class Loss(StrEnum):
         member._value_, member.sentence = key, sentence
         return member
 
-    MAP_FULL = "map_full", "{:,} <slice|slices> went to [overflow]: too many threads ran; raise --max-threads"
+    MAP_FULL = (
+        "map_full",
+        "{:,} <slice or hit|slices or hits> went to [overflow]: too many threads ran; raise --max-threads",
+    )
     UNTRACKED_THREADS = (
         "untracked_threads",
         "{:,} new <thread|threads> could not be followed; raise --max-threads",
@@ -37,7 +40,7 @@ class Loss(StrEnum):
     )
     SKIPPED_HOOKS = (
         "skipped_hooks",
-        "the kernel skipped {:,} <run|runs> of our programs; some rows may be misnamed",
+        "the kernel skipped {:,} <run|runs> of our programs; rows may be misnamed, or lack hits",
     )
     NESTED_IDS = "nested_ids", "the ids of {:,} <task|tasks> in nested PID namespaces were dropped"
     CPU_HOTPLUG = "cpu_hotplug", "{:,} <time|times> a CPU came online and ran uncounted until the next drain"
