@@ -1,38 +1,22 @@
 """Finds what changed between two profiles."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from math import inf, log, sqrt
-from operator import truediv
 from typing import NamedTuple
 
-from ebpmu.analysis.functions import Function, Functions, python_function, python_labels
+from ebpmu.analysis.function_changes import FunctionChange, FunctionMatcher
 from ebpmu.analysis.hotspots import (
     Ranking,
-    bins_of,
     ranked_functions,
     ranked_python_functions,
     sampled_events,
-    samples_in,
-    weight_of,
 )
-from ebpmu.analysis.matching import stable_name, successors
-from ebpmu.analysis.sampling_error import DEVIATIONS, longest_period, typical_period
 from ebpmu.analysis.switches import has_switches, ranked_user_functions
-from ebpmu.model.counts import EventInfo
-from ebpmu.model.frames import Module, is_kernel_address
+from ebpmu.analysis.variation import are_equally_long, is_repeatable, relative_change
 from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT
 from ebpmu.results.columns import Column, Quantity, columns_of
-from ebpmu.results.profile import Bin, Profile
-
-UNNAMED = "[unnamed]"
-SAME_LENGTH = 0.01
-_REPEATABLE = re.compile(r"(instructions|branches|(page|minor|major)-faults|mem)(:|/|$)")
-BETWEEN_RUNS = 0.1
-"""A function's time or misses differ by so much from one run of a program to the next."""
-BUSY_MACHINE, _FEWEST_FOR_A_FACTOR = 1.5, 50
+from ebpmu.results.profile import Profile
 
 
 class Total(NamedTuple):
@@ -47,26 +31,6 @@ class TotalChange(NamedTuple):
     change: float | None
     """It is relative, and None if a side is unknown or only the old one is zero."""
     change_per_second: float | None
-
-
-class Side(NamedTuple):
-    samples: int
-    weight: int
-    share: float
-
-
-class FunctionChange(NamedTuple):
-    label: str
-    module: str
-    old: Side
-    new: Side
-    difference: float
-    """It is counted in events, or in events a second if the comparison is per second."""
-    is_change: bool
-    """The difference is more than sampling explains, and the usual variation between runs."""
-    is_share_change: bool
-    follows_total: bool
-    """The weight differs, but so does that of the other code, as when the whole machine was slower."""
 
 
 class EventChange(NamedTuple):
@@ -95,11 +59,10 @@ def compare(old: Profile, new: Profile, per_second: bool | None = None) -> Compa
     """Compares whole runs of a command as they are, and by default windows of unequal length per second."""
     seconds = old.counts.seconds, new.counts.seconds
     if per_second is None:
-        are_equal = abs(seconds[0] - seconds[1]) <= SAME_LENGTH * max(seconds)
-        per_second = not (are_equal or (_is_whole_run(old) and _is_whole_run(new)))
+        per_second = not (are_equally_long(*seconds) or (_is_whole_run(old) and _is_whole_run(new)))
     per_second = per_second and min(seconds) > 0
     pairs = list(_column_pairs(old, new))
-    matcher = _Matcher(old, new, seconds if per_second else (1.0, 1.0))
+    matcher = FunctionMatcher(old, new, seconds if per_second else (1.0, 1.0))
     sampled = [
         (before, after)
         for before, after in pairs
@@ -127,11 +90,6 @@ def compare(old: Profile, new: Profile, per_second: bool | None = None) -> Compa
 def _ranking(old: Profile, new: Profile, before: Column, after: Column) -> Ranking:
     are_switches = has_switches(old, before.key) and has_switches(new, after.key)
     return partial(ranked_user_functions, keeps_others=True) if are_switches else ranked_functions
-
-
-def is_repeatable(event: EventInfo | None) -> bool:
-    """Tells whether the same work causes the same count, however fast the machine is."""
-    return bool(event and _REPEATABLE.match(event.canonical))
 
 
 def _is_whole_run(profile: Profile) -> bool:
@@ -185,10 +143,6 @@ def _total_change(old: Profile, new: Profile, before: Column | None, after: Colu
     return TotalChange(column, was, now, change, per_second if is_sum else None)
 
 
-def relative_change(old: float, new: float) -> float | None:
-    return new / old - 1 if old else None if new else 0.0
-
-
 def _notes(old: Profile, new: Profile, before: Column | None, after: Column | None) -> Iterator[str]:
     was, now = (column.event if column else None for column in (before, after))
     if was and now:
@@ -201,117 +155,3 @@ def _notes(old: Profile, new: Profile, before: Column | None, after: Column | No
         # Every capture has a clock's total.
         verb = "was sampled" if before and after else "is"
         yield f"{only.name} {verb} only in the {'old' if was else 'new'} capture"
-
-
-class _Matcher:
-    """Compares functions. Each side's weights are divided by its divisor."""
-
-    def __init__(self, old: Profile, new: Profile, divisors: tuple[float, float]) -> None:
-        self._profiles, self._divisors = (old, new), divisors
-        self._functions = Functions(old.frames), Functions(new.frames)
-        examples = [[each.frame for each in side.all if not each.is_inlined] for side in self._functions]
-        self.successors, self._python_labels = successors(*examples), python_labels(*examples)
-        # Older captures have single unnamed addresses, which would not match another's whole functions.
-        old_ranges, new_ranges = (
-            {frame.module for frame in side.frames if frame.symbol_offset and not frame.symbol}
-            for side in self._profiles
-        )
-        self._same_builds = {
-            b
-            for a, b in self.successors.items()
-            if a.build_id and a.build_id == b.build_id and (a in old_ranges) == (b in new_ranges)
-        }
-
-    def changes(self, ranking: Ranking, *columns: Column) -> list[FunctionChange]:
-        events, repeats = [column.key for column in columns], is_repeatable(columns[1].event)
-        groups: dict[tuple[Module, str], tuple[list[Bin], list[Bin]]] = {}
-        module_names: dict[Module, str] = {}
-        for side, profile in enumerate(self._profiles):
-            for hotspot in ranking(profile, events[side], self._functions[side]):
-                module = hotspot.function.frame.module
-                module = module if side else self.successors.get(module, module)
-                module_names[module] = hotspot.module
-                key = module, self._label(hotspot.function, module)
-                groups.setdefault(key, ([], []))[side].extend(hotspot.bins)
-        wholes = list(map(bins_of, self._profiles, events))
-        totals = [weight_of(bins) or 1 for bins in wholes]
-        periods = list(map(self._period, self._profiles, events, wholes))
-        longest = list(map(longest_period, self._profiles, events))
-        changes = [
-            self._change(label, module_names[module], sides, totals, periods, longest, repeats)
-            for (module, label), sides in groups.items()
-        ]
-        return sorted(
-            changes,
-            key=lambda each: (not each.is_change, not each.follows_total, -abs(each.difference), each.label),
-        )
-
-    @staticmethod
-    def _period(profile: Profile, event: str, bins: list[Bin]) -> float:
-        """Returns a sample's weight. With no samples it is the whole count, which may be in any function."""
-        count = profile.counts.totals[event]
-        return typical_period(bins) if bins else inf if count is None else count
-
-    def _label(self, function: Function, module: Module) -> str:
-        """Returns the name to match by. A bare address means nothing after a rebuild, or a kernel's boot."""
-        frame = function.frame
-        if frame.kind == "python":
-            return self._python_labels[python_function(frame)]
-        is_stable = module in self._same_builds and not is_kernel_address(frame.address)
-        return stable_name(frame) or (frame._replace(module=module).label if is_stable else UNNAMED)
-
-    def _change(
-        self,
-        label: str,
-        module: str,
-        sides: Sequence[list[Bin]],
-        totals: list[int],
-        periods: list[float],
-        longest: list[float],
-        is_repeatable: bool,
-    ) -> FunctionChange:
-        weights = list(map(weight_of, sides))
-        periods = [max(period, typical_period(bins)) for period, bins in zip(periods, sides, strict=True)]
-        periods = list(map(min, periods, longest))
-        old, new = map(Side, map(samples_in, sides), weights, map(truediv, weights, totals))
-
-        def differ(first: float, second: float, margin: float = 0) -> bool:
-            """Tells whether the weights do, each divided by one of these."""
-            before, after = weights[0] / first, weights[1] / second
-            return _beyond_noise(
-                before, periods[0] / first, after, periods[1] / second, margin * max(before, after)
-            )
-
-        difference = new.weight / self._divisors[1] - old.weight / self._divisors[0]
-        in_weight = differ(*self._divisors, 0 if is_repeatable else BETWEEN_RUNS)
-        rests = [total - weight for total, weight in zip(totals, weights, strict=True)]
-        follows_total = in_weight and not is_repeatable and self._moved_alike(weights, rests, periods)
-        verdicts = in_weight and not follows_total, differ(*totals), follows_total
-        return FunctionChange(label, module, old, new, difference, *verdicts)
-
-    def _moved_alike(self, weights: list[int], rests: list[int], periods: list[float]) -> bool:
-        """Tells whether the other code has moved by the same factor, and one that a busy machine explains."""
-        if not all(periods):  # a side has counted nothing
-            return False
-        samples = [
-            amount / period for pair in (weights, rests) for amount, period in zip(pair, periods, strict=True)
-        ]
-        if min(samples) < _FEWEST_FOR_A_FACTOR:
-            return False
-        own, others = (
-            log(after * self._divisors[0] / (before * self._divisors[1]))
-            for before, after in (weights, rests)
-        )
-        # Two standard errors, since the doubt must go against calling a change harmless.
-        tolerance = BETWEEN_RUNS + 2 * sqrt(sum(1 / each for each in samples))
-        return abs(own) <= log(BUSY_MACHINE) and abs(own - others) <= tolerance
-
-
-def _beyond_noise(old: float, old_period: float, new: float, new_period: float, least: float) -> bool:
-    """Tests a difference. With no change, each side's variance would be the true amount times its period."""
-    if not 0 < old_period + new_period < inf:
-        return False
-    pooled = (old * new_period + new * old_period) / (old_period + new_period)
-    # The mean guards against a coarse side's few samples, whose errors are far from normal.
-    expected = max(pooled, (old + new) / 2)
-    return abs(new - old) > least + DEVIATIONS * sqrt(expected * (old_period + new_period))

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ebpmu.analysis.comparison import Comparison, EventChange, FunctionChange, Total, relative_change
+from ebpmu.analysis.comparison import Comparison, EventChange, Total
+from ebpmu.analysis.function_changes import FunctionChange
+from ebpmu.analysis.variation import relative_change
 from ebpmu.exporters.json import Document, timestamp
 from ebpmu.exporters.section_report import section_reports
 from ebpmu.exporters.text import layout
@@ -107,7 +109,7 @@ def function_heading(
     comparison: Comparison, event: EventChange, functions: list[FunctionChange], noun: str
 ) -> str:
     """Returns what follows the event's name above a table of functions."""
-    changed = [each for each in functions if each.is_change or each.follows_total]
+    changed = [each for each in functions if each.has_moved]
     unit = " in ms" if kind_of(comparison.new, event.column.key) == Quantity.TIME else ""
     basis = " per second" if comparison.is_per_second else ""
     with_total = sum(each.follows_total for each in changed)
@@ -127,7 +129,7 @@ def _table(
     most_rows: int,
     width: int,
 ) -> Iterator[str]:
-    changed = [each for each in functions if each.is_change or each.follows_total]
+    changed = [each for each in functions if each.has_moved]
     steady = sorted(functions[len(changed) :], key=lambda each: -max(each.old.share, each.new.share))
     heading = event.column.title + function_heading(comparison, event, functions, noun)
     yield from layout.wrapped(heading, width)

@@ -47,7 +47,7 @@ def _functions(comparison: Comparison, most_rows: int) -> Iterator[list[str]]:
             if not functions:
                 continue
             yield [code(event.column.title) + function_heading(comparison, event, functions, noun)]
-            changed = [each for each in functions if each.is_change or each.follows_total]
+            changed = [each for each in functions if each.has_moved]
             if shown := changed[: most_rows or None]:
                 rows = [
                     [*function_amounts(comparison, event, each), each.label, each.module] for each in shown

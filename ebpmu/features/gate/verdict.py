@@ -7,8 +7,8 @@ from fractions import Fraction
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from ebpmu.analysis.comparison import BUSY_MACHINE, SAME_LENGTH, is_repeatable, relative_change
 from ebpmu.analysis.sampling_error import DEVIATIONS
+from ebpmu.analysis.variation import BUSY_MACHINE, are_equally_long, is_repeatable, relative_change
 from ebpmu.errors import UsageError
 from ebpmu.features.gate.limits import Limit, named_by, without_modifiers
 from ebpmu.features.gate.noise import measured_noise, paired_noise
@@ -93,7 +93,7 @@ def judge(old: Side, new: Side, limits: Sequence[Limit], per_second: bool | None
     errors = [*side_errors("old", old), *side_errors("new", new)]
     warnings = [*side_warnings("old", old), *side_warnings("new", new)]
     if per_second is None:
-        are_equal = math.isclose(old.seconds, new.seconds, rel_tol=SAME_LENGTH)
+        are_equal = are_equally_long(old.seconds, new.seconds)
         kinds = {old.is_whole, new.is_whole}
         per_second = kinds == {False} and not are_equal
         if kinds == {True, False}:
