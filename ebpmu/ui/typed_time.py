@@ -1,12 +1,10 @@
 """Reads the time that a user asks the view to go to, in the forms of `--time`."""
 
 from contextlib import suppress
-from datetime import datetime, time, timedelta
+from datetime import datetime, time
 
-from ebpmu.analysis.filters.time_range import Offset, TimeRange
+from ebpmu.analysis.filters.time_range import Offset, TimeRange, times_around
 from ebpmu.errors import UsageError
-
-_FARTHEST_SECONDS = 100 * 365 * 86400
 
 
 def typed_time(text: str, shown: datetime, stored: tuple[datetime, datetime] | None = None) -> datetime:
@@ -17,11 +15,10 @@ def typed_time(text: str, shown: datetime, stored: tuple[datetime, datetime] | N
     first, last = stored or (shown, shown)
     with suppress(UsageError):
         match TimeRange.parse(f"{text}..").start:
-            case Offset(seconds, sign):
-                return shown + timedelta(seconds=min(seconds, _FARTHEST_SECONDS) * (1 if sign == "+" else -1))
+            case Offset() as offset:
+                return shown + offset.length if offset.sign == "+" else shown - offset.length
             case time() as clock:
-                day = shown.astimezone(clock.tzinfo).date()
-                times = (datetime.combine(day + timedelta(days), clock).astimezone() for days in (-1, 0, 1))
+                times = sorted(times_around(clock, shown))
                 return min(times, key=lambda each: (not first <= each <= last, abs(each - shown)))
             case datetime() as whole:
                 return whole

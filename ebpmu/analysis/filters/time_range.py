@@ -21,12 +21,18 @@ _UTC = re.compile(r"(?<=[0-9])(?: \+0000)? *utc$", re.IGNORECASE)
 _DASHED = re.compile(r"(.*[ Tt])?([0-9]{1,2}:[0-9:]+) *- *([0-9]{1,2}:[0-9:]+)")
 _ZONE_WEST = re.compile(r"(0[0-9]|1[0-2]):[03]0")
 _LONGEST_TEXT = 200
+_FARTHEST_SECONDS = 100 * 365 * 86400
 
 
 class Offset(NamedTuple):
     seconds: float
     sign: str = ""
     """With `-` it counts back from the end, and with `+` on from the stretch's start."""
+
+    @property
+    def length(self) -> timedelta:
+        """It is at most a century, so that a sum stays within the years that a datetime has."""
+        return timedelta(seconds=min(self.seconds, _FARTHEST_SECONDS))
 
 
 End = Offset | time | datetime
@@ -108,15 +114,20 @@ def _parsed(text: str, is_utc: bool) -> End | None:
     raise UsageError(f"{text!r} is no time; {FORMS}")
 
 
-def _on_the_right_day(clock: time, began: datetime, first: float, last: float, after: float | None) -> float:
-    """Returns the one time in the capture at which the clock showed this, or else the nearest."""
-    day = (began + timedelta(seconds=first)).astimezone(clock.tzinfo).date()
-    # Where summer time ends, an hour of the clock comes twice.
-    found = {
-        datetime.combine(day + timedelta(days), clock.replace(fold=fold)).timestamp() - began.timestamp()
-        for days in range(-1, 3)
+def times_around(clock: time, near: datetime) -> set[datetime]:
+    """Returns when the clock showed this on the days around. Where summer time ends, an hour comes twice."""
+    day = near.astimezone(clock.tzinfo).date()
+    return {
+        datetime.combine(day + timedelta(days), clock.replace(fold=fold)).astimezone(UTC)
+        for days in range(-2, 3)
         for fold in (0, 1)
     }
+
+
+def _on_the_right_day(clock: time, began: datetime, first: float, last: float, after: float | None) -> float:
+    """Returns the one time in the capture at which the clock showed this, or else the nearest."""
+    near = began + timedelta(seconds=first)
+    found = {each.timestamp() - began.timestamp() for each in times_around(clock, near)}
     inside = sorted(each for each in found if first <= each <= last)
     if len(inside) > 1:
         raise UsageError(f"the capture has {clock} more than once; give an ISO 8601 time, with its date")

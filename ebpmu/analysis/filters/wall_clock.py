@@ -3,12 +3,11 @@
 from datetime import UTC, datetime, time, timedelta
 from typing import NamedTuple
 
-from ebpmu.analysis.filters.time_range import End, Offset, TimeRange
+from ebpmu.analysis.filters.time_range import End, Offset, TimeRange, times_around
 from ebpmu.errors import UsageError
 
 _HALF_A_DAY = timedelta(hours=12)
 # These keep all arithmetic within the years that a datetime has.
-_FARTHEST = timedelta(days=100 * 365)
 _EARLIEST, _LATEST = datetime(2, 1, 1, tzinfo=UTC), datetime(9898, 1, 1, tzinfo=UTC)
 
 
@@ -25,13 +24,12 @@ def on_the_clock(wanted: TimeRange, first: datetime, last: datetime) -> ClockStr
 
     def place(end: End, after: datetime | None) -> datetime:
         if isinstance(end, Offset):
-            length = timedelta(seconds=min(end.seconds, _FARTHEST.total_seconds()))
-            return last - length if end.sign == "-" else ((end.sign and after) or first) + length
+            return last - end.length if end.sign == "-" else ((end.sign and after) or first) + end.length
         if isinstance(end, datetime):
             return max(_EARLIEST, min(end, _LATEST)).astimezone(UTC)
         if after:
             return _following(end, after, last)
-        latest = max(each for each in _times(end, last) if each < last)
+        latest = max(each for each in times_around(end, last) if each < last)
         # ..14:05 is still to come if the history is of 14:00 to 14:03.
         return _following(end, last, last) if latest <= first and end is wanted.end else latest
 
@@ -42,24 +40,18 @@ def on_the_clock(wanted: TimeRange, first: datetime, last: datetime) -> ClockStr
     if start and end and end <= start:
         raise UsageError(f"--time {wanted.typed} ends before it begins")
     clock, taken = (wanted.start, start) if start else (wanted.end, end)
-    if taken and isinstance(clock, time) and any(first <= each < taken for each in _times(clock, taken)):
+    if (
+        taken
+        and isinstance(clock, time)
+        and any(first <= each < taken for each in times_around(clock, taken))
+    ):
         note = f"--time {wanted.typed} is taken as the latest such time; for another, give its date too"
         return ClockStretch(start, end, note)
     return ClockStretch(start, end)
 
 
-def _times(clock: time, near: datetime) -> set[datetime]:
-    """Returns when the clock showed this on the days around. Where summer time ends, an hour comes twice."""
-    day = near.astimezone(clock.tzinfo).date()
-    return {
-        datetime.combine(day + timedelta(days), clock.replace(fold=fold)).astimezone(UTC)
-        for days in range(-2, 3)
-        for fold in (0, 1)
-    }
-
-
 def _following(clock: time, after: datetime, last: datetime) -> datetime:
     """Takes 23:00..01:00 as a night, and 14:05..14:02 as a slip unless the history has that next day."""
-    times = _times(clock, after)
+    times = times_around(clock, after)
     later = min(each for each in times if each > after)
     return later if later <= max(last, after + _HALF_A_DAY) else max(each for each in times if each <= after)
