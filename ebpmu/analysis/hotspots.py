@@ -1,8 +1,9 @@
 """Sums each event's samples by function, and finds a function's hottest lines."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import NamedTuple
 
 from ebpmu.analysis.functions import Function, Functions
@@ -42,6 +43,14 @@ def samples_in(bins: Iterable[Bin]) -> int:
 
 def weight_of(bins: Iterable[Bin]) -> int:
     return sum(bin_.weight for bin_ in bins)
+
+
+def sampled_frames(frames: Sequence[Frame]) -> Callable[[tuple[int, ...]], tuple[int, int]]:
+    """Returns what finds a stack's sampled instruction, and its innermost Python frame or else that again."""
+    in_python = {index for index, frame in enumerate(frames) if frame.kind == "python"}
+    if not in_python:
+        return itemgetter(0, 0)
+    return lambda stack: (stack[0], next(filter(in_python.__contains__, stack), stack[0]))
 
 
 def ranked_functions(profile: Profile, event: str, functions: Functions | None = None) -> list[Hotspot]:

@@ -1,6 +1,5 @@
 """Tells how far sample weights can be trusted, and where they contradict the exact counts."""
 
-from collections.abc import Iterable
 from math import inf, sqrt
 from typing import NamedTuple
 
@@ -27,14 +26,9 @@ class Disagreement(NamedTuple):
     is_exact: bool
 
 
-def variance_of(bins: Iterable[Bin]) -> float:
-    """Returns the variance of the bins' total weight, taking samples to be independent."""
-    return sum(bin_.weight**2 / bin_.samples for bin_ in bins if bin_.samples)
-
-
 def typical_period(bins: list[Bin]) -> float:
     """Returns the mean period by events, since a self-calibrating rate begins with many tiny periods."""
-    return variance_of(bins) / (weight_of(bins) or 1)
+    return sum(bin_.weight**2 / bin_.samples for bin_ in bins if bin_.samples) / (weight_of(bins) or 1)
 
 
 def waits_add_up(weight_ns: int, count_ns: int) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ebpmu.analysis.annotation.decoding import ARCHITECTURES, Decoded, decode
 from ebpmu.analysis.annotation.missing_code import why_no_code
 from ebpmu.analysis.functions import Function, Functions, start_of
-from ebpmu.analysis.hotspots import sampled_events
+from ebpmu.analysis.hotspots import sampled_events, sampled_frames
 from ebpmu.model.code import FunctionCode, LineRow
 from ebpmu.model.frames import Frame, InlinedCall, Module
 from ebpmu.model.grouping import grouped
@@ -49,7 +49,7 @@ class Annotation(NamedTuple):
     """Like `samples` it has the function's sum for every sampled event."""
     samples: Mapping[str, int]
     why_no_code: str | None = None
-    """It can follow a colon."""
+    """It says why the rows are only the sampled addresses or lines, in words that can follow a colon."""
     has_all_lines: bool = False
     """If it is false, only the sampled instructions can have a source line."""
 
@@ -69,15 +69,13 @@ class Annotator:
         self.totals = dict.fromkeys(self.events, 0)
         """It has each event's weight in the whole profile."""
         self._code = {(each.module, each.start): each for each in profile.code}
-        in_python = {index for index, frame in enumerate(profile.frames) if frame.kind == "python"}
+        sampled_in = sampled_frames(profile.frames)
         sums = defaultdict[tuple[int, str], list[int]](lambda: [0, 0])
         for bin_ in profile.bins:
             if bin_.event not in self.totals:
                 continue
             self.totals[bin_.event] += bin_.weight
-            first = bin_.stack[0]
-            python = next(filter(in_python.__contains__, bin_.stack), first) if in_python else first
-            for index in {first, python}:
+            for index in set(sampled_in(bin_.stack)):
                 amounts = sums[index, bin_.event]
                 amounts[0] += bin_.weight
                 amounts[1] += bin_.samples
@@ -99,10 +97,6 @@ class Annotator:
 
     def code(self, number: int) -> bytes:
         return kept.code if (kept := self._kept(number)) else b""
-
-    def code_bytes(self, number: int) -> int:
-        """Returns how much code the profile has of a function, without decoding it."""
-        return len(self.code(number))
 
     def _kept(self, number: int) -> FunctionCode | None:
         function = self.functions.all[number]

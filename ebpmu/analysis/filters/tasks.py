@@ -59,7 +59,8 @@ def _pod(thread: ThreadUsage, _: Process) -> str | None:
 
 
 def _is_in_pod(thread: ThreadUsage, process: Process, typed: str) -> bool:
-    return bool(pod := _pod(thread, process)) and matches(pod or "", typed if "/" in typed else f"*/{typed}")
+    pod = _pod(thread, process)
+    return pod is not None and matches(pod, typed if "/" in typed else f"*/{typed}")
 
 
 def _is_in_container(thread: ThreadUsage, _: Process, typed: str) -> bool:
@@ -139,16 +140,16 @@ class TaskChoice:
                 holder = " with ".join([" and ".join(filter(None, map(history_holder, profiles))), *earlier])
                 held = heaviest(self._held[name], is_complete=len(self._held[name]) < _MOST_HELD)
                 raise UsageError(f"no task has the {KINDS[name].word} {typed!r}; {holder} has {held}")
-            earlier.append(_words(name, choices))
+            earlier.append(choice_text(name, choices))
 
 
-def _words(kind_name: str, choices: Sequence[str]) -> str:
+def choice_text(kind_name: str, choices: Sequence[str]) -> str:
     return f"{KINDS[kind_name].word} {' or '.join(choices)}"
 
 
 def _with_threads(profile: Profile, kept: set[int], kinds: Mapping[str, Sequence[str]]) -> Profile:
     counts, earlier = profile.counts, profile.selection or Selection()
-    words = starmap(_words, kinds.items())
+    words = starmap(choice_text, kinds.items())
     cut = _counts_of(counts, [each for each in counts.threads if each.thread in kept])
     return replace(
         profile,

@@ -34,8 +34,8 @@ def annotated_code(profile: Profile, annotator: Annotator, frames: SampledFrames
     """Returns the rows of each function by its box, with the reason if they lack the instructions."""
     code, bytes_left = {}, MOST_CODE_BYTES
     for number in annotator.ranked[:MOST_FUNCTIONS]:
-        if annotator.code_bytes(number) <= bytes_left:
-            bytes_left -= annotator.code_bytes(number)
+        if (size := len(annotator.code(number))) <= bytes_left:
+            bytes_left -= size
             annotation = annotator.annotation(number)
             own = {frames.numbers[index]: profile.frames[index] for index in frames.by_function[number]}
             reason = annotation.why_no_code and printable(annotation.why_no_code)

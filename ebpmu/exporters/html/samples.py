@@ -4,7 +4,7 @@ from array import array
 from collections import defaultdict
 
 from ebpmu.analysis.functions import Functions
-from ebpmu.analysis.hotspots import Place, places_of
+from ebpmu.analysis.hotspots import Place, places_of, sampled_frames
 from ebpmu.analysis.stacks import stacks_of
 from ebpmu.exporters.html.boxes import SHORT_ROOM, Boxes
 from ebpmu.exporters.html.columns import Column, packed
@@ -21,16 +21,12 @@ class SampledFrames:
 
     def __init__(self, profile: Profile, functions: Functions) -> None:
         self._frames, self._functions = profile.frames, functions
-        self._in_python = {index for index, frame in enumerate(profile.frames) if frame.kind == "python"}
+        self._of = sampled_frames(profile.frames)
         sampled = sorted({index for bin_ in profile.bins for index in self._of(bin_.stack)})
         self.by_function = dict(sorted(grouped(sampled, functions.of_frame.__getitem__).items()))
         """It has indexes into `Profile.frames`, by those into `Functions.all`."""
         in_order = (index for own in self.by_function.values() for index in own)
         self.numbers = {index: number for number, index in enumerate(in_order)}
-
-    def _of(self, stack: tuple[int, ...]) -> tuple[int, int]:
-        python = next(filter(self._in_python.__contains__, stack), stack[0]) if self._in_python else stack[0]
-        return stack[0], python
 
     def numbers_in(self, stack: tuple[int, ...]) -> tuple[int, int]:
         """Returns the sampled instruction, and the innermost Python frame or else the instruction again."""

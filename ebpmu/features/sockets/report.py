@@ -6,6 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from ebpmu.analysis.repeats import spread_of
+from ebpmu.events.syntax import folded
 from ebpmu.exporters.json import Document, means_by_name
 from ebpmu.exporters.metric_report import MetricReport
 from ebpmu.exporters.text.formatting import NOT_AVAILABLE
@@ -51,7 +52,7 @@ def _sum(figures: list[Figure]) -> Figure:
 
 def rate_title(event: EventInfo) -> str:
     """Returns an event's heading. A name that the user gave with name= is kept."""
-    is_own_name = event.name.upper().replace("-", "_") == event.canonical
+    is_own_name = folded(event.name) == folded(event.canonical)
     return SOCKET_EVENTS[event.canonical].title if is_own_name else event.name
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import lru_cache
 
-from ebpmu.analysis.filters.tasks import KINDS
+from ebpmu.analysis.filters.tasks import KINDS, choice_text
 from ebpmu.analysis.filters.wall_clock import ClockStretch
 from ebpmu.capture.history.index import Entry
 from ebpmu.errors import UsageError
@@ -210,7 +210,7 @@ class StoredPast:
     @property
     def chosen(self) -> str:
         """Gives the filters in words."""
-        return " and ".join(f"{KINDS[kind].word} {' or '.join(own)}" for kind, own in self.tasks.items())
+        return " and ".join(choice_text(kind, own) for kind, own in self.tasks.items())
 
     def gap_beside(self, entry: Entry, step: int) -> tuple[Gap, bool] | None:
         """Returns the gap before or after an interval, and whether a new run begins at its end."""
