@@ -9,7 +9,7 @@ from itertools import accumulate, count
 from operator import attrgetter, index
 from typing import Any
 
-from ebpmu.capture.packing import distances, inflated_bytes
+from ebpmu.capture.packing import compact_json, differences, inflated_bytes
 from ebpmu.capture.schema import Record
 from ebpmu.model.code import FunctionCode, LineRow, in_order
 from ebpmu.model.frames import InlinedCall, Module
@@ -40,7 +40,7 @@ def _packed_function(function: FunctionCode, tables: _Tables) -> dict[str, Any]:
         "start": function.start,
         "size": len(function.code),
         "architecture": function.architecture,
-        "steps": distances([row.address for row in rows], function.start),
+        "steps": differences([row.address for row in rows], function.start),
         "files": [tables.names[row.file] for row in rows],
         "lines": [row.line for row in rows],
         "inlined": [tables.chain(row.inlined) for row in rows],
@@ -59,11 +59,11 @@ def code_records(functions: Sequence[FunctionCode]) -> list[Record]:
                 "path": module.path,
                 "build_id": module.build_id,
                 "functions": [_packed_function(each, tables) for each in own if each.code],
-                "missing": {why: distances([each.start for each in some]) for why, some in missing.items()},
+                "missing": {why: differences([each.start for each in some]) for why, some in missing.items()},
             }
         )
     document = {"modules": modules, "names": list(tables.names), "inlined_calls": tables.calls}
-    text = json.dumps(document, separators=(",", ":")).encode()
+    text = compact_json(document).encode()
     return [(zlib.compress(b"".join([text, b"\n", *(each.code for each in functions)])),)]
 
 

@@ -17,13 +17,13 @@ MOST_UNPACKED_BYTES = 1 << 30
 # A series is converted as a whole, so this bounds the memory that packing takes.
 _LONGEST_SERIES = 4096
 # On lists of numbers, zlib's default takes several times as long to save a few percent.
-_LEVEL = 4
-_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+ZLIB_LEVEL = 4
+compact_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-def distances(addresses: list[int], start: int = 0) -> list[int]:
-    """Returns how far each address is from the one before."""
-    return list(map(sub, addresses, [start, *addresses]))
+def differences(numbers: Sequence[int], start: int = 0) -> list[int]:
+    """Returns how far each number is from the one before. `itertools.accumulate` turns them back."""
+    return list(map(sub, numbers, (start, *numbers)))
 
 
 def _function_of(frame: Frame) -> tuple[str | None, int]:
@@ -37,7 +37,7 @@ def _packed_modules(frames: Sequence[Frame]) -> Iterator[dict[str, Any]]:
         functions = []
         for (name, start), places in groupby(members, _function_of):
             offsets = list(map(attrgetter("offset"), places))
-            functions.append([name, start, distances(offsets, start)])
+            functions.append([name, start, differences(offsets, start)])
         identity = {"path": module.path, "build_id": module.build_id, "instance": module.instance}
         yield {**identity, "bias": bias, "functions": functions}
 
@@ -77,7 +77,7 @@ def _packed_inlined(frames: Sequence[Frame]) -> dict[str, Any]:
 
 def pack(frames: Sequence[Frame], bins: Sequence[Bin]) -> bytes:
     """Keeps any order, though that of `Histogram.take` packs best."""
-    stream = zlib.compressobj(_LEVEL)
+    stream = zlib.compressobj(ZLIB_LEVEL)
     return b"".join([*(stream.compress(piece.encode()) for piece in _pieces(frames, bins)), stream.flush()])
 
 
@@ -88,9 +88,9 @@ def _pieces(frames: Sequence[Frame], bins: Sequence[Bin]) -> Iterator[str]:
         "lines": [frame.line for frame in frames],
         **_packed_inlined(frames),
     }
-    yield _json(document).removesuffix("}") + ',"series":['
+    yield compact_json(document).removesuffix("}") + ',"series":['
     for number, series in enumerate(_packed_series(bins)):
-        yield ("," if number else "") + _json(series)
+        yield ("," if number else "") + compact_json(series)
     yield "]}"
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from ebpmu.capture.function_code import code_from, code_records
 from ebpmu.capture.old_cuts import with_inferred_reasons
-from ebpmu.capture.packing import pack, unpack
+from ebpmu.capture.packing import compact_json, pack, unpack
 from ebpmu.capture.process_facts import fact_records, facts_from
 from ebpmu.capture.schema import TABLES, Record, signed, unsigned
 from ebpmu.capture.steps import pack_series, unpack_series
@@ -28,10 +28,6 @@ from ebpmu.results.series import OF_SAMPLES
 _KNOWN_TABLES = {*TABLES, *(table for feature in FEATURES.values() for table in feature.tables)}
 _NO_WHOLE_COMMAND = re.compile(r"^(PID|TID|CPU|name|user|cgroup|pod|container) |^the whole machine$|…$")
 _UNKNOWN_SECTION = "the capture has a section {!r} that this release cannot show; upgrade ebpmu"
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"))
 
 
 def checksum(run: Sequence[Record], records: Mapping[str, Sequence[Record]]) -> int:
@@ -66,7 +62,7 @@ def run_records(profile: Profile) -> Iterator[Record]:
     }
     if selection := profile.selection:
         facts["filter"] = selection.fields
-    return ((key, _json(value)) for key, value in facts.items())
+    return ((key, compact_json(value)) for key, value in facts.items())
 
 
 def _event_entry(column: EventColumn) -> dict[str, Any]:
@@ -83,7 +79,7 @@ def _event_column(entry: Mapping[str, Any]) -> EventColumn:
 
 
 def _place_text(place: TopologyScope) -> str:
-    return _json([place.cpu, place.core, place.socket, place.kind])
+    return compact_json([place.cpu, place.core, place.socket, place.kind])
 
 
 def _place(text: str) -> TopologyScope:
@@ -100,8 +96,15 @@ def _thread_record(thread: ThreadUsage) -> Record:
     serials = signed(thread.thread), signed(thread.process), thread.sequence, thread.leader_since_ns
     names = thread.tid, thread.pid, thread.comm, thread.cgroup, _place_text(thread.place)
     own = thread.container
-    container = own and _json([own.namespace, own.pod, own.name, own.id])
-    return *serials, *names, int(thread.exited), int(thread.only_thread), _json(thread.usage), container
+    container = own and compact_json([own.namespace, own.pod, own.name, own.id])
+    return (
+        *serials,
+        *names,
+        int(thread.exited),
+        int(thread.only_thread),
+        compact_json(thread.usage),
+        container,
+    )
 
 
 def _thread_usage(record: Record) -> ThreadUsage:
@@ -117,7 +120,7 @@ def _steps_record(part: Profile) -> Record:
     return (
         pack_series([bin_.steps for bin_ in part.bins], OF_SAMPLES),
         pack_series([each.steps for each in counts.threads], width),
-        _json(list(map(_place_text, counts.cpu_steps))),
+        compact_json(list(map(_place_text, counts.cpu_steps))),
         pack_series(list(counts.cpu_steps.values()), 3 * width),
     )
 
@@ -133,11 +136,11 @@ def _with_steps(counts: Counts, record: Record) -> Counts:
 def part_records(part: Profile) -> dict[str, list[Record]]:
     """Returns a part's rows by table, without the part's number."""
     counts = part.counts
-    head = counts.time.isoformat(), float(counts.seconds), _json(counts.lost), _json(part.notes)
+    head = counts.time.isoformat(), float(counts.seconds), compact_json(counts.lost), compact_json(part.notes)
     records: dict[str, list[Record]] = {
         "parts": [(*head, int(part.is_complete), pack(part.frames, part.bins))],
         "timeline": [
-            (tick.end_seconds, tick.seconds, tick.cpu_ns, _json(tick.counts)) for tick in part.timeline
+            (tick.end_seconds, tick.seconds, tick.cpu_ns, compact_json(tick.counts)) for tick in part.timeline
         ],
         "processes": [
             (signed(serial), process.pid, process.comm, process.cgroup, int(process.exited))
@@ -146,7 +149,12 @@ def part_records(part: Profile) -> dict[str, list[Record]]:
         "process_facts": fact_records(counts.processes),
         "threads": list(map(_thread_record, counts.threads)),
         "cpus": [
-            (_place_text(place), _json(totals.targets), _json(totals.overflow), _json(totals.others))
+            (
+                _place_text(place),
+                compact_json(totals.targets),
+                compact_json(totals.overflow),
+                compact_json(totals.others),
+            )
             for place, totals in counts.cpus.items()
         ],
         "steps": [_steps_record(part)] if counts.cpu_steps or any(each.steps for each in part.bins) else [],

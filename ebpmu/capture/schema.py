@@ -6,7 +6,7 @@ Record = tuple[Any, ...]
 
 APPLICATION_ID = int.from_bytes(b"ePMU")
 TRACE_VERSION, RECORDING_VERSION = 3, 4
-"""A trace keeps the older version, so that older releases can open it."""
+"""A trace needs nothing of the later version, so releases that lack that can open it."""
 FORMAT_VERSION = RECORDING_VERSION
 SUFFIX = ".ebpmu"
 

@@ -5,15 +5,13 @@ from array import array
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from ebpmu.capture.packing import inflated_bytes
+from ebpmu.capture.packing import ZLIB_LEVEL, inflated_bytes
 from ebpmu.results.series import WORD_BYTES, Series, row_struct
-
-_LEVEL = 4
 
 
 def pack_series(all_series: Sequence[Series], width: int) -> bytes:
     """Stores their lengths and then their rows, each split by byte, which makes long runs of zeros."""
-    size, stream = row_struct(width).size, zlib.compressobj(_LEVEL)
+    size, stream = row_struct(width).size, zlib.compressobj(ZLIB_LEVEL)
     lengths = array("Q", (len(series) // size for series in all_series)).tobytes()
     pieces = [
         stream.compress(rows[byte::stride])

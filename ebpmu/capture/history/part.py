@@ -6,6 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from ebpmu.capture.intervals.recording import Recording
+from ebpmu.capture.intervals.tasks import process_of
 from ebpmu.model.counts import CPU_NS, CpuTotals, Process, ThreadUsage, Usage, sum_usage
 from ebpmu.model.grouping import TopologyScope
 from ebpmu.results.profile import Bin
@@ -75,9 +76,7 @@ def counts_of(reading: Reading, tasks: TaskFilter | None, has_run_queue: bool) -
     for thread, process in map(names.__getitem__, in_order):
         latest[thread.thread] = thread
         if process or thread.process not in processes:
-            processes[thread.process] = process or Process(
-                thread.pid, thread.comm, thread.cgroup, thread.exited
-            )
+            processes[thread.process] = process_of(thread, process)
     kept: Set[int] = latest.keys()
     if tasks:
         cpu_ns = Counter[int]()

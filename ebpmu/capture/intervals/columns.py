@@ -55,8 +55,3 @@ def unpack_tables(data: bytes, most_columns: Sequence[int] = ()) -> Iterator[lis
             above: Iterable[int] = memoryview(words).cast("Q") if used else repeat(0, rows)
             columns.append(list(map(add, above, repeat(least)) if least else above))
         yield columns
-
-
-def differences(numbers: Sequence[int]) -> list[int]:
-    """Returns what `itertools.accumulate` turns back into these numbers."""
-    return list(map(sub, numbers, (0, *numbers)))

@@ -10,10 +10,10 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from ebpmu.capture.intervals import redundancy
-from ebpmu.capture.intervals.columns import Column, differences, pack_table, unpack_tables
+from ebpmu.capture.intervals.columns import Column, pack_table, unpack_tables
 from ebpmu.capture.intervals.delays import KINDS, split_delays, stand_in
 from ebpmu.capture.intervals.tasks import TaskNames, TaskNumbers
-from ebpmu.capture.packing import inflated_bytes
+from ebpmu.capture.packing import compact_json, differences, inflated_bytes
 from ebpmu.capture.schema import Record
 from ebpmu.model.counts import CpuTotals, Delays, Process, Task, ThreadUsage, Usage, latest_by_thread
 from ebpmu.model.waits import NO_WAITS, RUN_QUEUE_NS, WaitSums
@@ -104,7 +104,7 @@ class IntervalPacker:
             number,
             counts.time.isoformat(),
             float(counts.seconds),
-            json.dumps(totals, separators=(",", ":")),
+            compact_json(totals),
         )
         record = *head, self.tasks.take_new(), zlib.compress(b"".join(map(pack_table, tables)))
         return *record, crc_of(record)

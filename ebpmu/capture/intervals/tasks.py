@@ -1,19 +1,22 @@
 """Numbers the threads of a recorded capture, so that each is named once, and not in every interval."""
 
-import json
 import zlib
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import accumulate
 from typing import Any
 
-from ebpmu.capture.intervals.columns import differences
-from ebpmu.capture.packing import inflated
+from ebpmu.capture.packing import compact_json, differences, inflated
 from ebpmu.model.counts import Container, Process, ThreadUsage
 from ebpmu.model.grouping import TopologyScope
 
 _Entry = tuple[int, int, bool, tuple[Any, ...], Container | None, Process | None]
 _NAMES = slice(ThreadUsage._fields.index("tid"), ThreadUsage._fields.index("usage"))
 _IS_LEADER, _HAS_EXITED, _IS_ONLY_THREAD, _HAS_PROCESS, _PROCESS_HAS_EXITED = (1 << bit for bit in range(5))
+
+
+def process_of(thread: ThreadUsage, known: Process | None) -> Process:
+    """A process that was not described goes by its thread."""
+    return known or Process(thread.pid, thread.comm, thread.cgroup, thread.exited)
 
 
 class TaskNumbers:
@@ -70,7 +73,7 @@ class TaskNumbers:
             "tasks": [differences(threads), processes, differences(tids), *rest],
         }
         self._new_entries, self._new_values = [], []
-        return zlib.compress(json.dumps(names, separators=(",", ":")).encode())
+        return zlib.compress(compact_json(names).encode())
 
     def _row(self, entry: _Entry) -> tuple[int, ...]:
         (

@@ -9,6 +9,7 @@ from ebpmu.analysis.filters.wall_clock import ClockStretch, on_the_clock
 from ebpmu.capture.damage import decoding
 from ebpmu.capture.history.index import Entry, History, gap_between
 from ebpmu.capture.history.stretch import stretch_profile
+from ebpmu.capture.intervals.tasks import process_of
 from ebpmu.errors import UsageError
 from ebpmu.model.counts import CpuTotals, Process, ThreadUsage, Usage
 from ebpmu.model.grouping import Grouping
@@ -66,10 +67,6 @@ class Store(Protocol):
 
     def profile(self, entries: Sequence[Entry], fits: TaskTest) -> Profile:
         """Sums intervals of one run. Only the threads that fit remain, but the totals are of all."""
-
-
-def process_of(thread: ThreadUsage, known: Process | None) -> Process:
-    return known or Process(thread.pid, thread.comm, thread.cgroup, thread.exited)
 
 
 def fitting(

@@ -9,6 +9,7 @@ from functools import lru_cache
 from ebpmu.analysis.filters.tasks import KINDS, choice_text
 from ebpmu.analysis.filters.wall_clock import ClockStretch
 from ebpmu.capture.history.index import Entry
+from ebpmu.capture.intervals.tasks import process_of
 from ebpmu.errors import UsageError
 from ebpmu.model.counts import CPU_NS, CpuTotals, Process, ThreadUsage, sum_usage
 from ebpmu.model.grouping import grouped
@@ -20,7 +21,7 @@ from ebpmu.results.recorded import Gap, stretch_text
 from ebpmu.results.row import RowData
 from ebpmu.results.waits import RowWaits
 from ebpmu.ui.past import Summary, summary_of
-from ebpmu.ui.replay.store import Run, Store, fitting, process_of
+from ebpmu.ui.replay.store import Run, Store, fitting
 from ebpmu.ui.row_tasks import TaskTest
 
 _CACHED_SUMMARIES, _CACHED_SCHEMAS, _CACHED_TASKS = 1024, 4, 8192
