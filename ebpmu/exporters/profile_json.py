@@ -48,13 +48,7 @@ def profile_json(profile: Profile, with_callers: bool = False) -> Iterator[str]:
     yield "}\n"
 
 
-def profile_document(profile: Profile) -> Document:
-    return {
-        key: list(value) if isinstance(value, Iterator) else value for key, value in _fields(profile).items()
-    }
-
-
-def _fields(profile: Profile, with_callers: bool = False) -> Document:
+def _fields(profile: Profile, with_callers: bool) -> Document:
     """Returns the document with iterators for its long lists."""
     threads = {
         thread: {field: getattr(usage, field) for field in _NO_THREAD}

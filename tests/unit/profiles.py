@@ -1,10 +1,12 @@
 """Profiles with given samples."""
 
+import json
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from ebpmu.capture.writing import CaptureWriter
+from ebpmu.exporters.profile_json import profile_json
 from ebpmu.model.counts import Sampling
 from ebpmu.model.frames import PYTHON_MODULE, Frame, InlinedCall, Module
 from ebpmu.results.profile import Bin, Profile, Tick
@@ -113,3 +115,7 @@ def saved(path, profile):
     with ExitStack() as resources:
         CaptureWriter(str(path), False, resources).begin(profile)
     return path
+
+
+def profile_document(profile):
+    return json.loads("".join(profile_json(profile)))

@@ -11,7 +11,6 @@ import pytest
 from ebpmu.capture.reading import read_capture
 from ebpmu.capture.writing import CaptureWriter
 from ebpmu.errors import UnavailableError
-from ebpmu.exporters.profile_json import profile_document
 from ebpmu.exporters.text.profile import profile_text
 from ebpmu.features.branches.analysis import Branch, BranchSum, hottest, sites
 from ebpmu.features.branches.bts import _batches
@@ -22,7 +21,7 @@ from ebpmu.perf.ring import sample_runs, split_records
 from tests.support import ring_record
 from tests.unit.branch_profiles import BRANCHES, with_branches
 from tests.unit.machines import AMD_CPU, CPUS, INTEL_CPU, SKYLAKE, bare_metal, catalog_for, catalog_of
-from tests.unit.profiles import FIRST_PID, frame
+from tests.unit.profiles import FIRST_PID, frame, profile_document
 
 
 def words(profile):

@@ -11,11 +11,11 @@ from ebpmu.analysis.call_tree import callee_tree, caller_tree, total_weights
 from ebpmu.analysis.function_search import find_function
 from ebpmu.analysis.functions import Functions
 from ebpmu.errors import UsageError
-from ebpmu.exporters.profile_json import profile_document, profile_json
+from ebpmu.exporters.profile_json import profile_json
 from ebpmu.exporters.text.layout import fit_function, fit_functions
 from ebpmu.exporters.text.profile import profile_text
 from ebpmu.exporters.text.view import View
-from tests.unit.profiles import INLINED, LIBC, frame, profile_of, python_frame
+from tests.unit.profiles import INLINED, LIBC, frame, profile_document, profile_of, python_frame
 
 COPY = frame("copy", module=LIBC)
 PROFILE = profile_of(

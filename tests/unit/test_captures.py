@@ -19,7 +19,6 @@ from ebpmu.capture.records import PartReader, all_tables, checksum, part_records
 from ebpmu.capture.schema import TABLES, signed, unsigned
 from ebpmu.capture.writing import CaptureWriter
 from ebpmu.errors import UnavailableError, UsageError
-from ebpmu.exporters.profile_json import profile_document
 from ebpmu.model.counts import PRECISE, Sampling
 from ebpmu.model.cuts import Cut
 from ebpmu.model.features import FEATURES
@@ -29,7 +28,7 @@ from ebpmu.results.profile import Bin
 from ebpmu.results.profile_sum import ProfileSum
 from ebpmu.results.resymbolize import resymbolized
 from tests.support import ROOT, ebpmu
-from tests.unit.profiles import EVENT, KERNEL, frame, profile_of
+from tests.unit.profiles import EVENT, KERNEL, frame, profile_document, profile_of
 
 VERSION_1 = ROOT / "tests/captures/version-1.ebpmu"
 

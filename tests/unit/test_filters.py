@@ -12,7 +12,6 @@ from ebpmu.capture.reading import read_capture
 from ebpmu.cli.commands import diff, report
 from ebpmu.cli.dispatch import _Parser
 from ebpmu.errors import UsageError
-from ebpmu.exporters.profile_json import profile_document
 from ebpmu.features.branches.analysis import Branch, Branches
 from ebpmu.model.counts import Container
 from tests.support import ebpmu
@@ -23,6 +22,7 @@ from tests.unit.profiles import (
     KERNEL,
     LIBC,
     frame,
+    profile_document,
     profile_of,
     python_frame,
     saved,

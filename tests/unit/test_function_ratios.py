@@ -5,10 +5,9 @@ from statistics import mean, stdev
 
 import pytest
 
-from ebpmu.exporters.profile_json import profile_document
 from ebpmu.exporters.text.profile import profile_text
 from ebpmu.exporters.text.view import View
-from tests.unit.profiles import profile_of
+from tests.unit.profiles import profile_document, profile_of
 
 SAMPLES = {"slow": (4000, 1000), "busy": (1000, 3000), "rough": (50, 100), "rare": (2, 40), "lone": (0, 3)}
 

@@ -22,7 +22,6 @@ from ebpmu.cli.commands import annotate, diff, report
 from ebpmu.cli.dispatch import _Parser
 from ebpmu.cli.sources import read_filtered
 from ebpmu.errors import UsageError
-from ebpmu.exporters.profile_json import profile_document
 from ebpmu.exporters.text.profile import profile_text
 from ebpmu.model.counts import (
     CPU_NS,
@@ -47,7 +46,7 @@ from tests.support import ebpmu, time_zone
 from tests.unit.histories import SOCKET, START, made_up_part, recording
 from tests.unit.intervals import interval_of
 from tests.unit.pages import pages_in, rows, text_of
-from tests.unit.profiles import frame
+from tests.unit.profiles import frame, profile_document
 
 MS = 10**6
 MINUTES = Retention(seconds=8 * 60)

@@ -1,6 +1,5 @@
 """Ranking, the default table and JSON, on given samples."""
 
-import json
 import random
 from dataclasses import replace
 from unittest.mock import patch
@@ -8,7 +7,6 @@ from unittest.mock import patch
 import pytest
 
 from ebpmu.analysis.hotspots import ranked_functions
-from ebpmu.exporters.profile_json import profile_document
 from ebpmu.exporters.text.layout import fit_function
 from ebpmu.exporters.text.profile import profile_text
 from ebpmu.exporters.text.warnings import caveats
@@ -16,7 +14,7 @@ from ebpmu.model.counts import Sampling
 from ebpmu.model.features import FEATURES
 from ebpmu.model.frames import Module
 from ebpmu.model.losses import Loss, loss_lines
-from tests.unit.profiles import APP, EVENT, FIRST_PID, KERNEL, LIBC, frame, profile_of
+from tests.unit.profiles import APP, EVENT, FIRST_PID, KERNEL, LIBC, frame, profile_document, profile_of
 
 CPP_NAME = (
     "std::_Hashtable<std::pair<int, long>, std::allocator<std::pair<int, long>>, std::__detail::_Identity>"
@@ -170,7 +168,7 @@ def test_json_has_one_hotspot_for_each_event_thread_and_address():
         ([frame(None, 0x40)], 1, {"thread": 0}),
         counts={"server": {EVENT: 70}, "worker": {EVENT: 20}},
     )
-    document = json.loads(json.dumps(profile_document(profile)))
+    document = profile_document(profile)
     assert (document["samples"], document["totals"]) == (10, {EVENT: 90})
     fields = ("event", "pid", "tid", "ip", "symbol", "module", "samples", "weight")
     assert [tuple(map(hotspot.get, fields)) for hotspot in document["hotspots"]] == [

@@ -14,7 +14,6 @@ from ebpmu.analysis.hotspots import ranked_functions
 from ebpmu.capture.reading import read_capture
 from ebpmu.capture.writing import CaptureWriter
 from ebpmu.exporters.folded import folded_text
-from ebpmu.exporters.profile_json import profile_document
 from ebpmu.features.branches.analysis import Branch, Branches, hottest
 from ebpmu.features.sharing.accesses import AccessCount, AccessSampling, Action, MemoryAccess, MemoryAccesses
 from ebpmu.model.counts import CpuTotals, Process, ThreadUsage, sum_usage
@@ -23,7 +22,7 @@ from ebpmu.model.grouping import Grouping, TopologyScope
 from ebpmu.results import profile_sum
 from ebpmu.results.profile import Bin, Tick
 from ebpmu.results.profile_sum import ProfileSum
-from tests.unit.profiles import EVENT, profile_of
+from tests.unit.profiles import EVENT, profile_document, profile_of
 
 LIMIT, PER_PART = 20, 12
 UNUSED_PIDS = 1 << 23

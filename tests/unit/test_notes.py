@@ -7,14 +7,13 @@ import pytest
 
 from ebpmu.analysis.filters.filter import Filter, filtered
 from ebpmu.capture.reading import read_capture
-from ebpmu.exporters.profile_json import profile_document
 from ebpmu.exporters.text.notes import loss_notes, texts_of
 from ebpmu.exporters.text.warnings import closing_lines
 from ebpmu.model.code import FunctionCode
 from ebpmu.model.counts import Sampling
 from ebpmu.model.cuts import Cut
 from tests.support import ebpmu
-from tests.unit.profiles import APP, EVENT, FIRST_PID, LIBC, frame, profile_of, saved
+from tests.unit.profiles import APP, EVENT, FIRST_PID, LIBC, frame, profile_document, profile_of, saved
 
 STRIPPED = "/bin/xz is stripped; install its debug symbols (build id ab) or run an unstripped build"
 ON_A_JIT = "process 7 runs code in Node.js that has no names; start node with --perf-basic-prof"

@@ -13,7 +13,6 @@ from ebpmu.capture.reading import read_capture
 from ebpmu.capture.writing import CaptureWriter
 from ebpmu.errors import UnavailableError, UsageError
 from ebpmu.events.breakpoints import parse_breakpoint
-from ebpmu.exporters.profile_json import profile_document
 from ebpmu.exporters.text.profile import profile_text
 from ebpmu.features.sharing import accesses as accesses_module
 from ebpmu.features.sharing.data_source import decode_data_source
@@ -25,7 +24,7 @@ from ebpmu.features.sharing.watchpoints.access_width import access_bytes
 from ebpmu.features.sharing.watchpoints.hits import watched_accesses
 from ebpmu.features.sharing.watchpoints.spec import Span, breakpoints_for, parse_watches
 from tests.unit.machines import INTEL_CPU, catalog_for, catalog_of, x86
-from tests.unit.profiles import FIRST_PID
+from tests.unit.profiles import FIRST_PID, profile_document
 from tests.unit.sharing_profiles import HITM, LINE, LOAD, REMOTE, SOURCE, STORE, with_accesses
 
 ALL_CPUS = frozenset(range(8))

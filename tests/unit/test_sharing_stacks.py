@@ -1,16 +1,14 @@
 """The stacks of data accesses in sums, captures and reports, on given samples."""
 
-import json
 import struct
 from dataclasses import replace
 
-from ebpmu.exporters.profile_json import profile_document
 from ebpmu.exporters.text.profile import profile_text
 from ebpmu.features.sharing import accesses, pebs_ibs, storage
 from ebpmu.features.sharing.accesses import AccessCount, CalledAccess
 from ebpmu.features.sharing.data_source import STORE as STORE_BIT
 from ebpmu.results.section import with_frames
-from tests.unit.profiles import frame
+from tests.unit.profiles import frame, profile_document
 from tests.unit.sharing_profiles import HITM, LOAD, STORE, with_accesses
 
 
@@ -27,7 +25,7 @@ def with_stacks(*samples):
 
 
 def stacks_by_thread(profile):
-    (line,) = json.loads(json.dumps(profile_document(profile)))["lines"]
+    (line,) = profile_document(profile)["lines"]
     fields = ("callers", "samples", "weight", "cut_reason")
     return [
         [tuple(map(stack.get, fields)) for access in thread["accesses"] for stack in access["stacks"]]

@@ -14,14 +14,24 @@ from ebpmu.exporters.diff import diff_document, diff_text
 from ebpmu.exporters.folded import folded_text
 from ebpmu.exporters.json import json_line
 from ebpmu.exporters.pprof import pprof_bytes
-from ebpmu.exporters.profile_json import profile_document, profile_json
+from ebpmu.exporters.profile_json import profile_json
 from ebpmu.exporters.text.profile import profile_text
 from ebpmu.exporters.text.warnings import caveats
 from ebpmu.model.cuts import Cut
 from ebpmu.model.frames import InlinedCall, Module
 from ebpmu.ui.hot_functions import findings_lines
 from ebpmu.ui.state import TraceStatus
-from tests.unit.profiles import APP, EVENT, INLINED, KERNEL, LIBC, frame, profile_of, python_frame
+from tests.unit.profiles import (
+    APP,
+    EVENT,
+    INLINED,
+    KERNEL,
+    LIBC,
+    frame,
+    profile_document,
+    profile_of,
+    python_frame,
+)
 
 PYTHON = Module("/usr/bin/python3.11", "ef" * 20)
 PARSE, RUN = python_frame("Parser.parse", line=7), python_frame("<module>", line=40)
