@@ -97,6 +97,13 @@ def test_a_typed_time_is_found_also_across_midnight(typed, second):
     assert abs(second_after(view_after([1] * 200), "@", *typed, "enter") - second) <= 1
 
 
+@pytest.mark.parametrize("utc_hour", [0, 1])
+def test_a_typed_time_stays_in_the_shown_hour_where_summer_time_ends(utc_hour):
+    shown = datetime(2026, 10, 25, utc_hour, 40, tzinfo=UTC)
+    with time_zone("CET-1CEST,M3.5.0,M10.5.0/3"):
+        assert typed_time("02:30", shown) == shown.replace(minute=30)
+
+
 def test_anything_else_is_no_time():
     view = view_after([1, 1])
     assert second_after(view, "@", *"25:00", "enter") == 2
