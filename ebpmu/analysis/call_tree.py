@@ -16,7 +16,7 @@ CUT_ROOT = -1
 
 @dataclass(slots=True)
 class Node:
-    """Has the weight of the paths that begin alike, by their next step."""
+    """Holds the weight of all the stacks through one call, and a child for each function that comes next."""
 
     weight: int = 0
     children: dict[int, "Node"] = field(default_factory=dict)

@@ -58,7 +58,7 @@ class FunctionRatios:
         for event in self.events:
             period = typical_period(bins_of(profile, event))
             for hotspot in ranked_functions(profile, event, functions):
-                # A sample of every event has no error, and a self-calibrating rate's first few prove nothing.
+                # A period of 1 has no error, but sampling by frequency has such periods only at its start.
                 variance = (max(period, typical_period(hotspot.bins)) - 1) / (weight_of(hotspot.bins) or 1)
                 self._parts[hotspot.label, hotspot.module][event] = _Part(hotspot.share, max(variance, 0))
 

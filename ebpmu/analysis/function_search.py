@@ -46,7 +46,7 @@ def find_function(functions: Functions, weights: Mapping[int, int], typed: str) 
 
 
 def heavier_match(functions: Functions, weights: Mapping[int, int], found: set[int], typed: str) -> list[str]:
-    """Returns a remark if `memmove` has found its namesake, but `__memmove_avx` has the samples."""
+    """Returns a remark if a longer name has far more samples, as `__memmove_avx` beside `memmove`."""
     others = [
         each for each in weights if each not in found and _folded(typed) in _folded(functions.all[each].label)
     ]

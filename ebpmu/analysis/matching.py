@@ -37,7 +37,7 @@ def stable_name(frame: Frame) -> str | None:
 
 
 def original_of(function: Function) -> tuple[str, str]:
-    """Is the same for a function's clones and tiers, but not for namesakes, whose labels say more."""
+    """Returns a key that a function shares with its clones and JIT tiers, but with no other of its name."""
     frame = function.frame
     return function.module, (function.label == frame.symbol and stable_name(frame)) or function.label
 

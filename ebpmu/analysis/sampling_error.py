@@ -15,7 +15,7 @@ DEVIATIONS = 4
 _LEAST_GAP = 0.05
 _LEAST_SHARE = 0.01
 WAIT_FREQUENCY = 99
-# The two sides begin and end a little apart, and a task becomes a target in the middle of a wait.
+# Counts and samples begin and end a little apart, and a task becomes a target in the middle of a wait.
 _UNSEEN_WAITS_NS = 5_000_000
 
 
@@ -27,7 +27,7 @@ class Disagreement(NamedTuple):
 
 
 def typical_period(bins: list[Bin]) -> float:
-    """Returns the mean period by events, since a self-calibrating rate begins with many tiny periods."""
+    """Returns the mean period, weighted by events, since sampling by frequency begins with tiny periods."""
     return sum(bin_.weight**2 / bin_.samples for bin_ in bins if bin_.samples) / (weight_of(bins) or 1)
 
 
@@ -36,7 +36,7 @@ def waits_add_up(weight_ns: int, count_ns: int) -> bool:
 
 
 def longest_period(profile: Profile, event: str) -> float:
-    """Bounds what one sample stands for. A heavier sample of a wait has its own length, and no error."""
+    """Returns the most that one sample can stand for. A longer wait is always recorded, and so is exact."""
     if not is_wait(profile, event):
         return inf
     # Waits are passed over only while a CPU takes about this many samples a second.

@@ -53,5 +53,5 @@ def is_of_program(frame: Frame) -> bool:
 def ranked_user_functions(
     profile: Profile, event: str, functions: Functions, keeps_others: bool = False
 ) -> list[Hotspot]:
-    """Passes over the C library too, whose wrappers would only repeat the system call."""
+    """Gives each sample to its innermost function outside the kernel and libc's system call wrappers."""
     return ranked_from(profile, event, functions, is_of_program, keeps_others)

@@ -85,7 +85,7 @@ def thread_waits(profile: Profile, functions: Functions) -> list[ThreadWaits]:
 
 
 def _place(profile: Profile, functions: Functions, stack: tuple[int, ...]) -> Place:
-    """Begins with the entry to the C library, or else the kernel's function. Python needs no native code."""
+    """Returns the libc or kernel function that blocked, and then its Python callers, or else native ones."""
     frames = [(index, profile.frames[index]) for index in stack]
     own = [index for index, frame in frames if frame.kind == "python"] or [
         index for index, frame in frames if is_of_program(frame) and not THREAD_START.fullmatch(frame.label)

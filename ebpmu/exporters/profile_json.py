@@ -120,7 +120,7 @@ def _python_functions(profile: Profile, functions: Functions) -> Iterator[Docume
 
 
 def _totals(profile: Profile, functions: Functions, event: str) -> dict[Function, int]:
-    """Is empty without stacks, since the callees are then unknown."""
+    """Returns each function's weight with its callees. Without stacks those are unknown, and it is empty."""
     weights = total_weights(functions, bins_of(profile, event) if profile.has_stacks else ())
     return {functions.all[number]: weight for number, weight in weights.items()}
 

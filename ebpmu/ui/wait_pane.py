@@ -20,7 +20,7 @@ _MOST_ROWS = 5
 
 
 class _Other(NamedTuple):
-    """Is a row that delays the selected one, or is delayed by it. A task that is no target has no `row`."""
+    """Holds a row that delays the selected one or is delayed by it. Only a target has a `row`."""
 
     names: dict[str, object]
     row: RowData | None

@@ -20,7 +20,7 @@ _NO_AMOUNTS: Mapping[str, int] = {}
 
 
 class Instruction(NamedTuple):
-    """It is an instruction, or where the code is missing a sampled address or source line."""
+    """Holds one instruction. Where the code is missing, it holds a sampled address or source line."""
 
     address: int | None
     """It is the one that objdump shows, and None for a source line."""
@@ -83,7 +83,7 @@ class Annotator:
 
     @cached_property
     def ranked(self) -> list[int]:
-        """Has the functions with samples, by their largest share of any event."""
+        """Lists the functions with samples, by their largest share of any event."""
         return sorted(self._sums, key=lambda number: (-self._top_share(number), number))
 
     def _top_share(self, number: int) -> float:

@@ -59,7 +59,7 @@ def _with_bins(profile: Profile, bins: list[Bin], words: str) -> Profile:
 
 
 def why_no_samples(profile: Profile) -> str:
-    """Says why a stretch of a history has none. It is empty for any other profile."""
+    """Says why a stretch of a history has no samples. For any other profile it returns an empty string."""
     notes = profile.history.notes if profile.history and not profile.sampling else ()
     return "; ".join(note for note in notes if " sample" in note)
 

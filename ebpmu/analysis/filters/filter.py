@@ -32,7 +32,7 @@ class Filter(NamedTuple):
 
 
 def filtered(profile: Profile, chosen: Filter, may_lack_code: bool = False) -> Profile:
-    """Raises an error that says what there is if nothing is left, unless the code is allowed to be absent."""
+    """Raises UsageError if nothing is left. With `may_lack_code`, modules and functions need not match."""
     if not any(chosen):
         return profile
     if not profile.selection:

@@ -128,7 +128,7 @@ class TaskChoice:
         return {thread.thread for thread, _ in tasks}
 
     def narrowed(self, profile: Profile) -> Profile:
-        """Gives a profile that has only the kept threads their totals."""
+        """Recomputes the totals of a profile from which the other threads are already gone."""
         threads = {each.thread for each in profile.counts.threads}
         return _with_threads(profile, threads, self.kinds) if self.kinds else profile
 

@@ -51,7 +51,7 @@ def on_the_clock(wanted: TimeRange, first: datetime, last: datetime) -> ClockStr
 
 
 def _following(clock: time, after: datetime, last: datetime) -> datetime:
-    """Takes 23:00..01:00 as a night, and 14:05..14:02 as a slip unless the history has that next day."""
+    """Takes 23:00..01:00 as a night, and 14:05..14:02 as a typo unless the history has that next day."""
     times = times_around(clock, after)
     later = min(each for each in times if each > after)
     return later if later <= max(last, after + _HALF_A_DAY) else max(each for each in times if each <= after)

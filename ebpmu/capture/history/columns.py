@@ -11,7 +11,7 @@ _RUN_QUEUE = EventInfo(RUN_QUEUE_EVENT, RUN_QUEUE_EVENT, RUN_QUEUE_EVENT, None, 
 
 
 def identity(column: EventColumn) -> Hashable:
-    """Is equal where two captures have counted the same thing, however it was spelt."""
+    """Returns a key that is equal where two captures have counted the same event, however it was spelt."""
     shape = tuple(min(position, FIRST_READING) for position in column.positions)
     return column.event.canonical, column.event.counted_as, shape, column.shared_by
 
@@ -33,7 +33,7 @@ class StretchColumns:
         return self.width - READING_FIELDS
 
     def converter(self, layout: Layout) -> Callable[[Usage], Usage]:
-        """Returns what converts a capture's usage. That has to end in the run-queue time, a 1 and a 0."""
+        """Returns a function that lays out a capture's usage, followed by its run-queue time, 1 and 0."""
         theirs = {identity(column): column.positions for column in layout.counted}
         indexes = [*range(FIRST_READING), *[-1] * (self._width_of_events - FIRST_READING)]
         for column in self._columns:

@@ -214,7 +214,7 @@ class History:
         return next((entries[-1] for entries in map(self._entries, reversed(files)) if entries), None)
 
     def _candidates(self, start: datetime | None, end: datetime | None) -> list[HistoryFile]:
-        """A capture may be longer than usual, if the exporter was stopped, but then ends with the next."""
+        """Returns the captures that may overlap a stretch. A suspended exporter's lasts until the next."""
         return [
             file
             for file, following in zip_longest(self._files, self._files[1:])

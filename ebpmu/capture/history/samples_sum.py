@@ -63,7 +63,7 @@ class SamplesSum:
         ]
 
     def merge_threads(self, moved: Mapping[int, int]) -> None:
-        """That takes a pass over all stacks, so it waits until they have doubled."""
+        """Notes which threads were merged. Moving their stacks is slow, so it waits until those double."""
         self._moved |= moved
         if len(self._histogram) > 2 * self._merged_stacks or len(self._moved) > _MOST_WAITING_THREADS:
             self._merge_now()

@@ -32,7 +32,7 @@ def pack_table(columns: Sequence[Column]) -> bytes:
 
 
 def unpack_tables(data: bytes, most_columns: Sequence[int] = ()) -> Iterator[list[Column]]:
-    """Yields the tables that were packed one after another. `most_columns` cuts the first of them short."""
+    """Yields the tables that were packed one after another. `most_columns` limits the first few."""
     limits = iter(most_columns)
     at = 0
     while at < len(data):

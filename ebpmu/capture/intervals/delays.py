@@ -88,7 +88,7 @@ def _name_crowds(delays: list[_Delay], least_ns: int, keeps_comm: bool, named: l
 
 
 def stand_in(waiter: Task, kind: int) -> Task:
-    """Returns a holder for the time of one kind. It has their cause, in any rows but those by comm."""
+    """Returns an `[others]` holder for small delays, which keeps their cause except in rows by comm."""
     process = waiter.process if kind == SAME_PROCESS else 0
     cgroup = waiter.cgroup if kind <= SAME_CGROUP else OTHERS
     containers = {OTHER_CONTAINER: Container(None, None, OTHERS, None), HOST: None}

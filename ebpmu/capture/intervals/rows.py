@@ -49,7 +49,7 @@ class Head(NamedTuple):
 
 
 def crc_of(record: Record) -> int:
-    """Takes a row without its last column."""
+    """Returns the checksum of a row of `intervals`, which is given without that last column."""
     *head, names, amounts = record
     return zlib.crc32(amounts, zlib.crc32(names, zlib.crc32(json.dumps(head).encode())))
 
@@ -126,7 +126,7 @@ class IntervalPacker:
         return [differences(waiters), *rest]
 
     def _sleeper_numbers(self, counts: Counts) -> list[int]:
-        """Most are the same objects as in the last interval, which is quicker to tell than their names."""
+        """Numbers the sleepers. Most are the last interval's objects, so `id` spares comparing names."""
         known = self._sleepers
         new = [each for each in counts.sleepers if id(each) not in known]
         known |= {id(pair[0]): pair for pair in zip(new, self.tasks.of(new, counts.processes), strict=True)}

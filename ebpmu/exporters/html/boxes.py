@@ -32,7 +32,7 @@ class Boxes:
 
 def _box(function: Function, in_table: str, short: str) -> tuple[list[str], int, str, str]:
     whole, *forms = all_forms = list(_shorter_names(printable(function.label)))
-    # A form that tells namesakes apart replaces the longer ones. A mere cut is left to the browser.
+    # A form that tells namesakes apart replaces the longer ones. The browser can cut a name itself.
     if short not in all_forms and short != fit(all_forms[-1], SHORT_ROOM):
         forms = [short, *(each for each in forms if len(each) < len(short))]
     if scope := _LAST_SCOPE.search(all_forms[-1]):

@@ -137,7 +137,7 @@ def _per(judgement: Judgement) -> str:
 
 
 def stat_diff_document(judgement: Judgement) -> Document:
-    """Returns what it can of the document that compares two captures."""
+    """Returns the JSON of a diff of two stat files, with the keys of a diff of captures."""
     old, new = (
         {"file": side.source, "runs": len(side.runs), "seconds": side.seconds}
         for side in (judgement.old, judgement.new)

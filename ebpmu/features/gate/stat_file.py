@@ -35,7 +35,7 @@ _REMEDY = "`ebpmu stat --json -o FILE` writes such a file"
 
 
 def is_stat_file(path: str) -> bool:
-    """Goes by the first bytes, or else by the name. A pipe, as from <(git show ...), can hold no capture."""
+    """Tells by the first bytes, or else by the name. A pipe is taken for one, since no capture is a pipe."""
     with suppress(OSError):
         if stat.S_ISFIFO(mode := os.stat(path).st_mode):
             return True

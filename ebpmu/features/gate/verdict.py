@@ -118,13 +118,13 @@ def judge(old: Side, new: Side, limits: Sequence[Limit], per_second: bool | None
                     "to rule that out, let several runs of the two sides take turns"
                 )
         elif check.limit is not None and not check.sees_limit:
-            warnings.append(_blindness(check))
+            warnings.append(_noise_warning(check))
     return Judgement(old, new, per_second, checks, list(dict.fromkeys(errors)), warnings)
 
 
 def _pairs(old: Side, new: Side) -> Iterator[_Pair]:
     """Pairs events by what they count, or else by name, since a watched address moves with a rebuild."""
-    before, after = (_without_twins(side.events) for side in (old, new))
+    before, after = (_distinct(side.events) for side in (old, new))
     by_identity = {identity(event.canonical): event for event in after}
     partners = {event: by_identity.pop(identity(event.canonical), None) for event in before}
     left = {event.name: event for event in by_identity.values()}
@@ -132,7 +132,7 @@ def _pairs(old: Side, new: Side) -> Iterator[_Pair]:
     yield from ((None, event) for event in left.values())
 
 
-def _without_twins(events: list[EventInfo]) -> list[EventInfo]:
+def _distinct(events: list[EventInfo]) -> list[EventInfo]:
     """Keeps the last of those that count the same, so that task-clock takes the place of the CPU time."""
     return list({identity(event.canonical): event for event in events}.values())
 
@@ -222,7 +222,7 @@ def _took_turns(old: Side, new: Side) -> bool:
     return 2 * sum(one[1] != other[1] for one, other in pairwise(ordered)) >= max(len(ordered) - 1, 4)
 
 
-def _blindness(check: Check) -> str:
+def _noise_warning(check: Check) -> str:
     size = f"{check.relative_noise:.1%}" if check.relative_noise else f"{check.noise:,.1f}"
     if check.is_noise_assumed:
         cause, remedy = f"with one run a side, its noise is taken to be {size}", "measure it with `stat -r`"

@@ -38,7 +38,7 @@ class Usages(NamedTuple):
 
 
 class Store(Protocol):
-    """What returns None for an entry does so if that can no longer be read, and then says why in `notes`."""
+    """Gives stored intervals. A method returns None for one that cannot be read, and `notes` says why."""
 
     @property
     def notes(self) -> list[str]: ...

@@ -120,7 +120,7 @@ class StoredPast:
         return self._remembered(entry) if self.store.run(entry) else None
 
     def readable(self, find: Callable[[], Entry | None]) -> Summary | None:
-        """A capture that turns out to be damaged or gone is left out, and so the next look finds another."""
+        """Calls `find` until its interval can be read. Each failure leaves out a capture, so that ends."""
         while entry := find():
             if found := self.summary_at(entry):
                 return found
