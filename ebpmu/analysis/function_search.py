@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from ebpmu.analysis.functions import Function, Functions
 from ebpmu.analysis.matching import original_of
 from ebpmu.errors import UsageError
+from ebpmu.model.wording import close_matches, first_few
 
 _MOST_NAMED = 5
 _FAR_HEAVIER = 10
@@ -32,14 +33,11 @@ def find_function(functions: Functions, weights: Mapping[int, int], typed: str) 
         found = [number for number in ranked if test(functions.all[number], titles[number])]
         if len({original_of(functions.all[number]) for number in found}) > 1:
             names = list(dict.fromkeys(titles[number] for number in found))
-            more = f", and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-            raise UsageError(f"{name!r} fits several functions; choose one of {_listed(names)}{more}")
+            raise UsageError(f"{name!r} fits several functions; choose one of {_listed(names)}")
         if found:
             return set(found)
-    from difflib import get_close_matches
-
     names = list(dict.fromkeys(titles[number] for number in ranked[:_MOST_COMPARED]))
-    if close := get_close_matches(name, names):
+    if close := close_matches(name, names):
         raise UsageError(f"no sample is in or below a function {name!r}; did you mean {_listed(close)}?")
     held = f"the capture has {_listed(names)}" if names else "the capture has no samples"
     raise UsageError(f"no sample is in or below a function {name!r}; {held}")
@@ -74,4 +72,4 @@ def _has_in_order(text: str, pieces: list[str]) -> bool:
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:_MOST_NAMED]))
+    return first_few(list(map(repr, names)), _MOST_NAMED)

@@ -1,7 +1,6 @@
 """Picks the command, and turns errors into a message and an exit status."""
 
 import argparse
-import gc
 import importlib
 import os
 import re
@@ -16,6 +15,7 @@ from ebpmu.cli.signals import signals
 from ebpmu.errors import Error, PrivilegeError, UsageError, as_our_errors
 from ebpmu.host.privileges import sudo_would_help
 from ebpmu.host.processes import own_environment
+from ebpmu.model.wording import close_matches
 
 _COMMANDS = {
     "top": "show live which process causes which events",
@@ -41,7 +41,6 @@ _EXAMPLES = """examples:
   ebpmu trace -g -- ./program    a program's hot functions
   ebpmu record -F 99 ./program   the same as trace; perf's flags work, or name ours
   ebpmu help stat                a command's flags and examples"""
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class _Parser(argparse.ArgumentParser):
@@ -66,14 +65,12 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _nearest_command(typed: str) -> str:
-    from difflib import get_close_matches
-
     from ebpmu.cli.perf_flags.table import COMMANDS
 
     word = typed.strip().lower()
     if word in COMMANDS:
         return f"for perf's {word} use `ebpmu {COMMANDS[word]}`"
-    if near := get_close_matches(word, [*_COMMANDS, "record"], 1):
+    if near := close_matches(word, [*_COMMANDS, "record"]):
         return f"did you mean {near[0]}?"
     return f"choose from {', '.join(_COMMANDS)}"
 
@@ -169,9 +166,6 @@ def _sudo_line(arguments: list[str]) -> str:
 
 def run_command_line() -> int:
     arguments = sys.argv[1:]
-    # Modules stay for good and a drain's tuples form no cycles, so the default pace only wastes time on both.
-    gc.freeze()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     # An interrupt that lands in a finalizer cannot propagate. The loop then sees the signal.
     sys.unraisablehook = lambda raised: None if signals.stops else sys.__unraisablehook__(raised)
     try:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from difflib import get_close_matches
 from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
@@ -21,6 +20,7 @@ from ebpmu.events.syntax import Spec, folded, parse_list, parse_number
 from ebpmu.events.tool_events import tool_events
 from ebpmu.events.tracepoints import Tracepoints
 from ebpmu.model.features import SOCKET_EVENT_NAMES, feature_module
+from ebpmu.model.wording import close_matches
 
 if TYPE_CHECKING:
     from ebpmu.events.vendor.names import VendorEvents
@@ -211,8 +211,8 @@ class Catalog:
     ) -> UsageError:
         sources = self.vendor.sources
         if has_terms and not re.search("[.:]", name):
-            pmus = get_close_matches(name.lower(), self.pmus.by_name)
-            if pmus or not get_close_matches(name.upper(), self.vendor.nearby_names(name)):
+            pmus = close_matches(name.lower(), self.pmus.by_name)
+            if pmus or not close_matches(name.upper(), self.vendor.nearby_names(name)):
                 known = ", ".join(pmus or self.pmus.by_name)
                 hint = "" if pmus or sources.is_installed else f"; {sources.why_incomplete}"
                 return UsageError(f"this machine has no PMU {name!r}; it has {known}{hint}")
@@ -306,7 +306,7 @@ def _raw_code(name: str) -> int | None:
 
 def _unknown(name: str, candidates: list[str], lack: str | None = None) -> UsageError:
     spellings = {folded(candidate): candidate for candidate in candidates}
-    nearest = [spellings[match] for match in get_close_matches(folded(name), spellings)]
+    nearest = [spellings[match] for match in close_matches(folded(name), spellings)]
     advice = f"did you mean {', '.join(nearest)}? " if nearest else ""
     remedy = lack or "`ebpmu list` shows what this machine can count"
     return UsageError(f"unknown event {name!r}; {advice}{remedy}")

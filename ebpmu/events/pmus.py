@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from ebpmu.errors import UsageError
 from ebpmu.events.event import Encoding, ResolvedEvent
 from ebpmu.events.syntax import parse_list, parse_number
 from ebpmu.host.machine import Machine, parse_cpu_list, read_attribute
+from ebpmu.model.wording import close_matches
 
 _CONFIG_WORDS = ("config", "config1", "config2")
 _SAMPLING_TERMS = ("period", "freq", "call-graph", "stack-size", "branch_type", "time")
@@ -118,7 +118,7 @@ class Pmu:
         if term in _SAMPLING_TERMS and term not in self._formats:
             raise UsageError(f"the term {term!r} would be ignored; only `trace` takes period= and freq=")
         if term not in self._formats:
-            nearest = get_close_matches(term, [*self._formats, *self.named_events]) or sorted(self._formats)
+            nearest = close_matches(term, [*self._formats, *self.named_events]) or sorted(self._formats)
             raise UsageError(f"the {self.name} PMU has no term or event {term!r}; try {', '.join(nearest)}")
         if value == "?":
             raise UsageError(f"this event of the {self.name} PMU needs a value for {term}=")

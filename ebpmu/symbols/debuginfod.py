@@ -11,6 +11,7 @@ from ebpmu.errors import UsageError
 from ebpmu.host.limits import allow_descriptors
 from ebpmu.host.sudo import sudo_caller
 from ebpmu.model.frames import Frame, Module
+from ebpmu.model.wording import first_few
 from ebpmu.symbols.children.group import ChildGroup
 from ebpmu.symbols.demangle import Demangler
 from ebpmu.symbols.diagnostics import Diagnostics
@@ -102,8 +103,7 @@ class Debuginfod:
         problems = dict.fromkeys(build_ids, unfinished) | dict(map(json.loads, answers.split(b"\n")[:-1]))
         for problem in filter(None, dict.fromkeys(problems.values())):
             names = [os.path.basename(paths[each]) for each in build_ids if problems[each] == problem]
-            more = f" and {len(names) - _NAMES_IN_A_NOTE} more" if len(names) > _NAMES_IN_A_NOTE else ""
-            line = f"no debug file was fetched for {', '.join(names[:_NAMES_IN_A_NOTE])}{more}: {problem}"
+            line = f"no debug file was fetched for {first_few(names, _NAMES_IN_A_NOTE)}: {problem}"
             self._diagnostics.add(line, "debug files that were not fetched")
 
 

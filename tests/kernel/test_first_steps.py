@@ -73,8 +73,13 @@ def test_a_plain_run_imports_nothing_that_only_hints_or_other_features_need():
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "ebpmu.counting.collector" in modules
     assert not modules & {
+        "csv",
+        "difflib",
+        "json",
         "platform",
         "ebpmu.events.vendor",
         "ebpmu.features.sockets.names",
         "ebpmu.features.topdown",
+        "ebpmu.model.frames",
+        "ebpmu.results.profile",
     }

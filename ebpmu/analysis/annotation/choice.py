@@ -6,6 +6,7 @@ from ebpmu.analysis.annotation.annotator import Annotator
 from ebpmu.analysis.call_tree import total_weights
 from ebpmu.analysis.function_search import find_function, heavier_match
 from ebpmu.errors import UsageError
+from ebpmu.model.wording import first_few
 from ebpmu.results.profile import Profile
 
 _MOST_NAMED = 3
@@ -37,8 +38,7 @@ def chosen_function(profile: Profile, annotator: Annotator, typed: str | None) -
         raise UsageError("; ".join([problem, *(remarks or ["`ebpmu report --tree` shows that"])]))
     notes = [] if own else [f"{name} is inlined, so this is the function that has most of its samples"]
     if others := numbers[1:]:
-        more = f" and {len(others) - _MOST_NAMED:,} more" if len(others) > _MOST_NAMED else ""
         notes.append(
-            f"{name} also has samples in {', '.join(titles[each] for each in others[:_MOST_NAMED])}{more}"
+            f"{name} also has samples in {first_few([titles[each] for each in others], _MOST_NAMED)}"
         )
     return numbers[0], notes + remarks

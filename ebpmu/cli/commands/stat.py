@@ -23,8 +23,6 @@ from ebpmu.cli.process_options import add_process_arguments
 from ebpmu.cli.run import AnyCollector, Run
 from ebpmu.cli.signals import signals
 from ebpmu.errors import UsageError
-from ebpmu.exporters.csv import csv_text
-from ebpmu.exporters.json import interval_document, json_line, repeated_document
 from ebpmu.exporters.text.formatting import event_note_lines
 from ebpmu.exporters.text.notes import loss_notes, texts_of
 from ebpmu.exporters.text.stat import stat_table
@@ -137,14 +135,7 @@ class _Printer:
     def print(self, runs: list[Counts], status: int | None) -> None:
         options, command = self._options, counted_command(self._options)
         if options.json or options.csv:
-            if options.repeat:
-                document = repeated_document(runs, command)
-            else:
-                rows = sorted_rows(runs[0].rows(), sort_column(columns_of(runs[0].schema), options.sort))
-                document = interval_document(runs[0], rows, command)
-            if counts_the_command(options):
-                document |= {"exit_status": status, "interrupted": bool(signals.stops)}
-            self._output.write(json_line(document) if options.json else csv_text(document, self._is_first))
+            self._output.write(self._json_or_csv(runs, status))
         else:
             # On a terminal the line may still hold a ^C, or the command's last words.
             width = self._output.width
@@ -161,3 +152,17 @@ class _Printer:
         losses = [] if options.json else texts_of(loss_notes(runs), options.verbose)
         for line in (*all_warnings(runs), *losses):
             tell(line)
+
+    def _json_or_csv(self, runs: list[Counts], status: int | None) -> str:
+        from ebpmu.exporters.csv import csv_text
+        from ebpmu.exporters.json import interval_document, json_line, repeated_document
+
+        options, command = self._options, counted_command(self._options)
+        if options.repeat:
+            document = repeated_document(runs, command)
+        else:
+            rows = sorted_rows(runs[0].rows(), sort_column(columns_of(runs[0].schema), options.sort))
+            document = interval_document(runs[0], rows, command)
+        if counts_the_command(options):
+            document |= {"exit_status": status, "interrupted": bool(signals.stops)}
+        return json_line(document) if options.json else csv_text(document, self._is_first)

@@ -10,6 +10,7 @@ from ebpmu.exporters.text.notes import NOTABLE_SHARE, Note
 from ebpmu.host.packages import LIBDW, install_hint
 from ebpmu.model.cuts import Cut
 from ebpmu.model.grouping import grouped
+from ebpmu.model.wording import first_few
 from ebpmu.results.profile import Bin, Profile
 
 _WORTH_A_REMEDY = 0.01
@@ -90,7 +91,4 @@ def _last_files(profile: Profile, bins: list[Bin]) -> str:
         frames = (profile.frames[index] for index in reversed(bin_.stack))
         last = next((each for each in frames if each.kind != "python"), profile.frames[bin_.stack[-1]])
         weights[last.module.name] += bin_.weight
-    names = [name for name, _ in weights.most_common(_MOST_FILES)]
-    return ", ".join(names) + (
-        f" and {len(weights) - len(names):,} more" if len(weights) > len(names) else ""
-    )
+    return first_few([name for name, _ in weights.most_common()], _MOST_FILES)

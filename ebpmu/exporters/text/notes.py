@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ebpmu.analysis.repeats import total_lost
 from ebpmu.exporters.text.formatting import full_number, percent
 from ebpmu.model.losses import Loss, loss_lines
 from ebpmu.results.columns import Quantity
 from ebpmu.results.counts import Counts
-from ebpmu.results.profile import Selection
+
+if TYPE_CHECKING:
+    from ebpmu.results.profile import Selection
 
 NOTABLE_SHARE = 0.05
 """It holds for upper bounds, and for what the tables show anyway, such as missing names."""
@@ -30,7 +32,7 @@ def texts_of(notes: Iterable[Note], is_verbose: bool) -> list[str]:
     return list(dict.fromkeys(text for text, matters in notes if matters or is_verbose))
 
 
-def loss_notes(runs: Sequence[Counts], samples: int = 0, cut: Selection | None = None) -> Iterator[Note]:
+def loss_notes(runs: Sequence[Counts], samples: int = 0, cut: "Selection | None" = None) -> Iterator[Note]:
     """Gives each loss its size in the whole run, where that is known. `samples` is the number that are shown.
 
     All of a loss may have been in what a filter leaves, so whether it matters goes by that.
