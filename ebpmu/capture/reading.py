@@ -163,7 +163,7 @@ def read_heads(path: str) -> "list[Head]":
 
 def read_capture(path: str, by: str | None = None) -> Profile:
     if is_recording(path):
-        return with_rows_by(read_recording(path).profile(), by)
+        raise UsageError(f"{path!r} is a capture of `ebpmu export --record`, and no trace")
     with _opening(path):
         profile = _sum_of_parts(_fetch(path))
     return with_rows_by(profile, by)

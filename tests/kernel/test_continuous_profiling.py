@@ -53,7 +53,7 @@ def spinning(cgroup, program):
 
 def stacks_in(folder, function):
     """The whole stacks that have this function, from it outwards."""
-    for profile in (each.profile() for each in recordings_in(folder)):
+    for profile in (each.samples() for each in recordings_in(folder)):
         for each in profile.bins:
             frames = [profile.frames[index] for index in each.stack]
             names = [frame.symbol for frame in frames]
@@ -72,7 +72,7 @@ def test_programs_that_are_gone_before_the_next_drain_have_names_callers_lines_a
     assert {each[1].source_line for each in native} == {"burst.c:16"}
     in_python = [[frame for frame in each if frame.kind == "python"] for each in stacks if each not in native]
     assert {(each[1].symbol, each[1].source_line) for each in in_python} == {("caller", "gone.py:6")}
-    (profile,) = (each.profile() for each in recordings_in(folder))
+    (profile,) = (each.samples() for each in recordings_in(folder))
     start = native[0][0].offset - native[0][0].symbol_offset
     (code,) = (
         each.code for each in profile.code if (each.module, each.start) == (native[0][0].module, start)

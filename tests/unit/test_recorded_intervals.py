@@ -8,11 +8,14 @@ from dataclasses import replace
 
 import pytest
 
+from ebpmu.capture.history.index import History
+from ebpmu.capture.history.stretch import stretch_profile
 from ebpmu.capture.intervals.columns import pack_table, unpack_tables
 from ebpmu.capture.intervals.delays import OTHERS
-from ebpmu.capture.reading import read_capture, read_heads
+from ebpmu.capture.reading import read_heads, read_recording
 from ebpmu.errors import UsageError
 from ebpmu.model.counts import Container, Task, sum_usage
+from ebpmu.model.grouping import Grouping
 from ebpmu.results.series import totals_of
 from tests.unit.histories import SCHEMA, intervals_in, made_up_part, recording, recordings_in, task_of
 
@@ -101,7 +104,8 @@ def test_a_crowd_of_small_holders_keeps_its_container(tmp_path, has_one_name):
 def test_a_stretch_is_a_profile_with_a_step_for_each_interval(recorded):
     folder, given = recorded
     (capture,) = recordings_in(folder)
-    profile, chosen = capture.profile(range(3, 8)), given[3:8]
+    history, chosen = History(str(folder)), given[3:8]
+    profile = stretch_profile(history, list(history.between())[3:8], 25, Grouping("process"))
     assert [tick.cpu_ns for tick in profile.timeline] == [each.total.cpu_ns for each in chosen]
     assert (profile.counts.seconds, profile.counts.time, profile.timeline[0].start_seconds) == (
         25,
@@ -110,8 +114,8 @@ def test_a_stretch_is_a_profile_with_a_step_for_each_interval(recorded):
     )
     for row in profile.counts.rows("comm"):
         own = (each.usage for counts in chosen for each in counts.threads if each.comm == row.comm)
-        assert row.usage == sum_usage(SCHEMA.empty, own)
-    assert all(totals_of(each.steps, len(SCHEMA.empty)) == each.usage for each in profile.counts.threads)
+        assert row.usage[: len(SCHEMA.empty)] == sum_usage(SCHEMA.empty, own)  # the run queue follows
+    assert all(totals_of(each.steps, len(each.usage)) == each.usage for each in profile.counts.threads)
     assert read_heads(capture.path) == capture.heads
 
 
@@ -132,4 +136,4 @@ def test_damage_is_refused(recorded, tmp_path, change, message):
     with closing(sqlite3.connect(copy)) as database, database:
         database.execute(change)
     with pytest.raises(UsageError, match=f"is damaged: .*{message}"):
-        read_capture(str(copy))
+        read_recording(str(copy))
