@@ -63,7 +63,8 @@ class WaitSeries:
             else:
                 self._held_threads.append(thread)
         find_holder = find if counts.schema.whole_machine else self._finder(counts, now, admits=False)
-        self._add_delays(chain(self._held_delays.items(), counts.delays.items()), find, find_holder, now)
+        held = self._held_delays  # this keeps its tasks at their addresses
+        self._add_delays(chain(held.items(), counts.delays.items()), find, find_holder, now)
         if now - self._halved >= HALF_LIFE_SECONDS:
             self._halved = now
             for row in self._rows.values():
@@ -95,8 +96,12 @@ class WaitSeries:
     ) -> None:
         self._held_delays, self._held_ns = Counter(), Counter()
         by_holder: defaultdict[_Row, dict[Labels, int]] = defaultdict(dict)
+        # There are thousands of pairs of the same few objects, whose addresses are the quickest keys.
+        waiters: dict[int, tuple[Labels, _Row] | None] = {}
+        holders: dict[int, tuple[Labels, _Row] | None] = {}
         for (waiter, holder), ns in delays:
-            waiting, holding = find(waiter), find_holder(holder)
+            waiting = waiters.get(id(waiter)) or waiters.setdefault(id(waiter), find(waiter))
+            holding = holders.get(id(holder)) or holders.setdefault(id(holder), find_holder(holder))
             if not (waiting and holding):
                 self._held_delays[waiter, holder] += ns
                 if waiting:
