@@ -25,7 +25,7 @@ from ebpmu.model.target import Target
 FEW_ROUNDS, MANY_ROUNDS = 1, 9
 """A round can take a tenth of a second. Only the many give a confidence interval."""
 _PAIRS, _FEW_BURSTS, _MANY_BURSTS = 15, 3, 40
-_USUAL_CALL_NS = 400
+_MOST_USUAL_CALL_NS, _LEAST_USUAL_WAITS_NS = 400, 500
 _TAIL = 0.025
 _MAX_THREADS = 1024
 
@@ -93,8 +93,8 @@ def _measure(plan: Plan, rounds: int) -> SwitchCost:
             waits = WaitPrograms(plan, programs, programs.place_of, resources).links
         process, thread = PingPong(True, resources), PingPong(False, resources)
         stop, with_read, without_read = partial(programs.pause, detaches=False), [], []
-        of_calls, of_waits = list[float](), []
-        while len(of_calls) < rounds or _needs_another_round(of_calls):
+        of_calls, of_waits = list[float](), list[float]()
+        while len(of_calls) < rounds or _needs_another_round(of_calls, of_waits):
             programs.resume()
             if waits:
                 waits.open()
@@ -117,9 +117,10 @@ def _measure(plan: Plan, rounds: int) -> SwitchCost:
     )
 
 
-def _needs_another_round(of_calls: list[float]) -> bool:
+def _needs_another_round(of_calls: list[float], of_waits: list[float]) -> bool:
     """An odd first figure may come from a jump in the machine's speed, which a median of three outvotes."""
-    return len(of_calls) < 3 and not 0 < of_calls[0] < _USUAL_CALL_NS
+    is_usual = 0 < of_calls[0] < _MOST_USUAL_CALL_NS and (not of_waits or of_waits[0] > _LEAST_USUAL_WAITS_NS)
+    return len(of_calls) < 3 and not is_usual
 
 
 def _saved_ns(partner: PingPong, turn_off: Callable[[], None], bursts: int) -> float:
