@@ -123,7 +123,7 @@ class Collector:
         self._sum = CountsSum(self._most_ended)
         self._unread_io = Counter[int]()
         self._earlier_processes: dict[int, Process] = {}
-        self._missed_switch_ns = self._unread_ns = 0
+        self._unread_ns = 0
         self.fact_finder: FactFinder | None = None
         self._began_ns = self.drained_ns = self.programs.started_ns
         if self.wait_meter or self._tracepoints or self._stopwatch:
@@ -173,12 +173,11 @@ class Collector:
             if self._tracepoints:
                 drained = self._tracepoints.add_hits(drained)
             threads, cpus, lost, self.drained_ns, missed_switch_ns = drained
-            self._missed_switch_ns += missed_switch_ns
             known = ChainMap(self._sum.processes, self._earlier_processes)
             described = describe_processes(threads, known) if self.plan.names_tasks else {}
             if self.fact_finder:
                 self.fact_finder.add_facts(drained, described, known)
-            self._sum.add(threads, described, cpus, lost)
+            self._sum.add(threads, described, cpus, lost, missed_switch_ns)
             if containers.version != version:
                 self._sum.name_containers(containers.of)
             self._sum.merge_ended()
@@ -196,7 +195,6 @@ class Collector:
             sleepers, io_waits = self.wait_meter.finish(total) if self.wait_meter else ([], {})
         unread_io, self._unread_io = self._unread_io, Counter[int]()
         unread_io.update(io_waits)
-        missed_ns, self._missed_switch_ns = self._missed_switch_ns, 0
         return Counts(
             time,
             seconds,
@@ -205,7 +203,7 @@ class Collector:
             total.threads,
             total.processes,
             total.cpus,
-            missed_switch_ns=missed_ns,
+            missed_switch_ns=total.missed_switch_ns,
             delays=total.delays.pairs,
             sleepers=sleepers,
             slept_ns=slept_ns,
@@ -219,13 +217,13 @@ class Collector:
             slept = blocked_for(counts.slept_ns)
             sleepers = [each._replace(usage=self.schema.empty, waits=slept) for each in counts.sleepers]
             processes = describe_processes(sleepers, counts.processes) | counts.processes
-            self._sum.add([*counts.threads, *sleepers], processes, counts.cpus, Counter(counts.lost))
+            threads = [*counts.threads, *sleepers]
+            self._sum.add(threads, processes, counts.cpus, Counter(counts.lost), counts.missed_switch_ns)
             self._unread_ns += round(counts.seconds * 1e9)
             self._sum.delays.add(counts.delays)
             self._unread_io = Counter(counts.io_waits)
             if self._stopwatch:
                 self._stopwatch.undo_lap()
-            self._missed_switch_ns += counts.missed_switch_ns
 
     def read(self) -> Counts:
         """Drains, and returns all that has happened since the last read."""

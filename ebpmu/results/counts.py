@@ -1,10 +1,9 @@
 """Holds all that happened between two reads, and groups it into rows. `Interval` documents the members."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cache, cached_property, partial
+from functools import cached_property
 from operator import attrgetter
 
 from ebpmu.errors import UnavailableError, UsageError
@@ -27,7 +26,7 @@ from ebpmu.model.grouping import CGROUP_KEYS, Grouping, TopologyScope, grouped
 from ebpmu.model.losses import Loss, lacks_waits
 from ebpmu.results.plausibility import warnings_about
 from ebpmu.results.row import Layout, RowData
-from ebpmu.results.row_keys import RowKey, names_in, row_key, scope_fields, task_key_of
+from ebpmu.results.row_keys import names_in, row_key, scope_fields
 from ebpmu.results.series import Series
 from ebpmu.results.waits_by_row import Waited, WaitsByRow
 
@@ -185,11 +184,8 @@ class Counts:
             yield RowData(self._layout, usage, where, waits=own, **dict(where))
 
     def _task_rows(self, task_key: str, level: str | None) -> Iterator[RowData]:
-        groups: defaultdict[RowKey, list[ThreadUsage]] = defaultdict(list)
-        key_of, fields_of = task_key_of(task_key), cache(partial(scope_fields, level=level))
-        for thread in self.threads:
-            groups[key_of(thread), fields_of(thread.place)].append(thread)
-        layout, waits = self._layout, self._waits_by_row(Grouping(task_key, level))
+        by = Grouping(task_key, level)
+        groups, layout, waits = grouped(self.threads, row_key(by)), self._layout, self._waits_by_row(by)
         latest = latest_by_thread(self.threads) if task_key == "thread" else {}
         # On a whole machine most tasks sleep, and a row for each would cost more than all the rest.
         if waits and not self.schema.whole_machine:

@@ -2,13 +2,12 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Set
 
 from ebpmu.model.counts import (
     CPU_NS,
     MERGED_MARK,
     MERGED_SERIALS,
-    Container,
     CpuTotals,
     Process,
     ThreadUsage,
@@ -20,6 +19,7 @@ from ebpmu.model.counts import (
 from ebpmu.model.grouping import TopologyScope
 from ebpmu.model.waits import add_waits, blocked_for
 from ebpmu.results.delays_sum import DelaysSum
+from ebpmu.results.late_names import ContainersOf, late_names
 from ebpmu.results.series import Series, added
 
 
@@ -33,6 +33,7 @@ class CountsSum:
         self.processes: dict[int, Process] = {}
         self.cpus: dict[TopologyScope, CpuTotals] = {}
         self.lost: Counter[str] = Counter()
+        self.missed_switch_ns = 0
         self.delays = DelaysSum(self.lost)
         self._most_ended = self._sweep_size = most_ended or 0
         self._last_added: list[ThreadUsage] = []
@@ -49,6 +50,7 @@ class CountsSum:
         processes: dict[int, Process],
         cpus: dict[TopologyScope, CpuTotals],
         lost: Counter[str],
+        missed_switch_ns: int = 0,
     ) -> None:
         self._last_added = threads
         for each in threads:
@@ -59,6 +61,7 @@ class CountsSum:
                 CpuTotals(*map(add_usage, self.cpus[cpu], totals)) if cpu in self.cpus else totals
             )
         self.lost += lost
+        self.missed_switch_ns += missed_switch_ns
 
     def add_sleeps(
         self, sleeps: list[tuple[ThreadUsage, int]], processes: dict[int, Process], empty: Usage
@@ -85,18 +88,12 @@ class CountsSum:
     def change_steps(self, change: Callable[[Series], Series]) -> None:
         self._usages = {key: each._replace(steps=change(each.steps)) for key, each in self._usages.items()}
 
-    def name_containers(
-        self, names_of: Callable[[set[str | None]], Mapping[str | None, Container | None]]
-    ) -> None:
-        """Fills in the names that the kubelet gave to containers only after they had started."""
-        waiting = {
-            key: each for key, each in self._usages.items() if each.container and each.container.lacks_name
-        }
-        containers = names_of({each.cgroup for each in waiting.values()})
-        self.delays.name_containers(names_of)
-        for key, each in waiting.items():
-            if (container := containers[each.cgroup]) and container.pod:
-                self._usages[key] = each._replace(container=container)
+    def name_containers(self, containers_of: ContainersOf) -> None:
+        named = late_names(self._usages.values(), containers_of)
+        for key, each in self._usages.items():
+            if each.cgroup in named:
+                self._usages[key] = each._replace(container=named[each.cgroup])
+        self.delays.name_containers(containers_of)
 
     def merge_ended(self, pinned: Callable[[], Set[int]] = frozenset) -> dict[int, int]:
         """Merges the smallest ended threads if there are too many, and returns their new serial numbers."""

@@ -6,8 +6,9 @@ from functools import cache
 from heapq import nlargest
 from operator import itemgetter
 
-from ebpmu.model.counts import Container, Delays, Task
+from ebpmu.model.counts import Delays, Task
 from ebpmu.model.losses import Loss
+from ebpmu.results.late_names import ContainersOf, late_names
 
 MOST_PAIRS = 50_000
 
@@ -46,12 +47,8 @@ class DelaysSum:
 
         self._change(merged)
 
-    def name_containers(
-        self, names_of: Callable[[set[str | None]], Mapping[str | None, Container | None]]
-    ) -> None:
-        tasks = (task for pair in self.pairs for task in pair)
-        if waiting := {task.cgroup for task in tasks if task.container and task.container.lacks_name}:
-            named = {path: each for path, each in names_of(waiting).items() if each and each.pod}
+    def name_containers(self, containers_of: ContainersOf) -> None:
+        if named := late_names((task for pair in self.pairs for task in pair), containers_of):
             self._change(lambda task: task._replace(container=named.get(task.cgroup, task.container)))
 
     def _change(self, change: Callable[[Task], Task]) -> None:

@@ -32,7 +32,7 @@ class ProfileSum:
         self._cpu_steps: dict[TopologyScope, Series] = {}
         self._width = len(first.counts.schema.empty)
         self._seconds = self._step_seconds = 0.0
-        self._missed_switch_ns = self._series_bytes = 0
+        self._series_bytes = 0
         self._sections = {name: section.new_sum() for name, section in first.sections.items()}
         self.add(first)
 
@@ -42,7 +42,9 @@ class ProfileSum:
         numbers = extend_timeline(self._timeline, part.timeline, self._step_seconds)
         moved_usage = _mover(self._width, numbers)
         threads = [each._replace(steps=moved_usage(each.steps)) for each in counts.threads]
-        self._counts.add(threads, counts.processes, counts.cpus, Counter(counts.lost))
+        self._counts.add(
+            threads, counts.processes, counts.cpus, Counter(counts.lost), counts.missed_switch_ns
+        )
         for place, series in counts.cpu_steps.items():
             earlier, width = self._cpu_steps.get(place, b""), 3 * self._width
             self._cpu_steps[place] = added(earlier, renumbered(series, width, numbers), width)
@@ -55,7 +57,6 @@ class ProfileSum:
         for name, section in part.sections.items():
             self._sections[name].merge(section)
         self._seconds += counts.seconds
-        self._missed_switch_ns += counts.missed_switch_ns
         if self._is_bounded:
             self._bound_steps(part)
         sections, before = self._sections.values(), self._counts.processes
@@ -114,7 +115,7 @@ class ProfileSum:
             processes=dict(total.processes),
             cpus=dict(total.cpus),
             cpu_steps=dict(self._cpu_steps),
-            missed_switch_ns=self._missed_switch_ns,
+            missed_switch_ns=total.missed_switch_ns,
         )
         return replace(
             self._latest,

@@ -82,7 +82,7 @@ class _StretchSum:
         self._timeline: list[Tick] = []
         self._cpu_steps: dict[TopologyScope, list[Series]] = {}
         self._gaps, self._offsets, self._start = list[Gap](), [0.0], first.start
-        self._missed_switch_ns = self._all_cpu_ns = self._all_samples = 0
+        self._all_cpu_ns = self._all_samples = 0
         self.last: Entry | None = None
 
     def require_same_target(self, capture: Profile, entry: Entry) -> None:
@@ -123,7 +123,7 @@ class _StretchSum:
         self._counts.add(part.threads, part.processes, {}, Counter())
         for head in (entry.head for entry in entries):
             self._counts.lost.update(head.lost)
-            self._missed_switch_ns += head.missed_switch_ns
+            self._counts.missed_switch_ns += head.missed_switch_ns
             self._all_cpu_ns += head.usage[CPU_NS]
         for scope, series in part.cpu_steps.items():
             self._cpu_steps.setdefault(scope, []).append(series)
@@ -208,7 +208,7 @@ class _StretchSum:
         )
         return replace(
             self._latest,
-            counts=replace(counts, missed_switch_ns=self._missed_switch_ns),
+            counts=replace(counts, missed_switch_ns=self._counts.missed_switch_ns),
             timeline=recounted(self._timeline, counts),
             sampling=sampling,
             has_stacks=self._has_stacks and bool(sampling),

@@ -1,9 +1,10 @@
 """Charges the time that threads have slept since they last ran, which BPF tells only when they wake."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 
 from ebpmu.host.processes import thread_lives
-from ebpmu.model.counts import Container, ThreadUsage
+from ebpmu.model.counts import ThreadUsage
+from ebpmu.results.late_names import ContainersOf, late_names
 
 
 class Sleepers:
@@ -42,9 +43,8 @@ class Sleepers:
         self._start_ns, self._until_ns = end_ns, {serial: ns for serial, ns in until.items() if ns > end_ns}
         return last_sleeps, throughout
 
-    def name_containers(
-        self, names_of: Callable[[set[str | None]], Mapping[str | None, Container | None]]
-    ) -> None:
-        waiting = [each for each in self.threads.values() if each.container and each.container.lacks_name]
-        containers = names_of({each.cgroup for each in waiting})
-        self.threads |= {each.thread: each._replace(container=containers[each.cgroup]) for each in waiting}
+    def name_containers(self, containers_of: ContainersOf) -> None:
+        named = late_names(self.threads.values(), containers_of)
+        for serial, each in self.threads.items():
+            if each.cgroup in named:
+                self.threads[serial] = each._replace(container=named[each.cgroup])
