@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl
 from ebpmu.agent.answer import Answer, plain_answer
 from ebpmu.agent.profile_requests import MOST_REQUESTS, ProfileRequests, TooManyRequestsError
 from ebpmu.errors import UsageError
+from ebpmu.events.syntax import folded
 from ebpmu.exporters.pprof_scrape import Scrape
 from ebpmu.model.counts import EventInfo
 
@@ -32,15 +33,11 @@ def parse_query(query: str, events: list[EventInfo]) -> tuple[int, EventInfo]:
         raise UsageError(f"seconds must be a whole number from 1 to {MOST_SECONDS}")
     name = given.get("event", events[0].name)
     found = [each for each in events if each.name == name] or [
-        each for each in events if _plain(name) in (_plain(each.name), _plain(each.canonical))
+        each for each in events if folded(name) in (folded(each.name), folded(each.canonical))
     ]
     if not found:
         raise UsageError(f"event must be one that is sampled: {', '.join(each.name for each in events)}")
     return int(seconds), found[0]
-
-
-def _plain(name: str) -> str:
-    return name.lower().replace("_", "-")
 
 
 def profile_answer(requests: ProfileRequests, query: str, is_head: bool, client: socket.socket) -> Answer:

@@ -35,13 +35,12 @@ class ProfileRequest:
 
 
 class ProfileRequests:
-    """Is a watcher for the loop, in whose thread all draining is done. `drain` has to call `add`."""
+    """It is a `Watcher` of the loop, whose thread does all the draining. `drain` has to call `add`."""
 
     def __init__(self, collector: Collector, sampling: Sequence[Sampling], drain: Callable[[], None]) -> None:
         self._collector, self._drain = collector, drain
-        sampled = {each.event for each in sampling if each.reason is None}
         known = {each.name: each for each in collector.schema.events}
-        self.events = [known[each.event] for each in sampling if each.event in sampled]
+        self.events = [known[each.event] for each in sampling if each.reason is None]
         self._lock, self._requests = threading.Lock(), list[ProfileRequest]()
         self.descriptors = [os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)]
 
@@ -51,7 +50,7 @@ class ProfileRequests:
 
     @contextmanager
     def gathering(self, scrape: Scrape, seconds: float) -> Iterator[ProfileRequest]:
-        """Holds one of the places. The caller keeps the time, by calling `wake_if_due`."""
+        """Registers a request, unless there are too many. The caller has to call `wake_if_due` in time."""
         request = ProfileRequest(scrape, seconds)
         with self._lock:
             if len(self._requests) >= MOST_REQUESTS:

@@ -46,71 +46,69 @@ def _own(name: str, labels: Iterable[str], samples: Samples) -> Family:
 def render(snapshot: Snapshot, accept: str = "") -> tuple[bytes, str]:
     """Returns a scrape and its content type, for a client that has sent this Accept header."""
     encode, content_type = choose_encoder(accept)
-    ours = exposition(_Families(snapshot).collect(), "openmetrics" in content_type)
+    ours = exposition(_families(snapshot), "openmetrics" in content_type)
     return ours + encode(ProcessCollector(registry=None)), content_type
 
 
-class _Families:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+def _families(snapshot: Snapshot) -> Iterator[Family]:
+    for group in snapshot.groups:
+        yield from _counts(snapshot, group)
+        if group.waits:
+            yield from group.waits.families()
+    for series in snapshot.sockets:
+        if series.column.event.available:
+            yield family_of(series.metric, "counter", series.help, ["socket"], series.totals)
+    yield from _events(snapshot)
+    yield from _health(snapshot)
+    yield from snapshot.overhead
 
-    def collect(self) -> Iterator[Family]:
-        for group in self._snapshot.groups:
-            yield from self._counts(group)
-            if group.waits:
-                yield from group.waits.families()
-        for series in self._snapshot.sockets:
-            if series.column.event.available:
-                yield family_of(series.metric, "counter", series.help, ["socket"], series.totals)
-        yield from self._events()
-        yield from self._health()
-        yield from self._snapshot.overhead
 
-    def _counts(self, group: GroupSnapshot) -> Iterator[Family]:
-        name, task_labels, scope_labels = group.shape
-        names = task_labels + scope_labels
-        whose = f"by {name}" if names else "of the idle CPUs"
-        events = [label for label, event in self._snapshot.events.items() if event.available]
-        counts = (
-            ((*labels, event), count)
-            for labels, values in group.rows
-            for event, count in zip(events, values[1:], strict=True)
-            if count is not None
-        )
-        help_ = f"Events {whose}. An estimate while ebpmu_event_coverage_ratio is below 1."
-        yield family_of(f"{name}_events", "counter", help_, (*names, "event"), counts)
-        seconds = ((labels, (values[0] or 0) / 1e9) for labels, values in group.rows)
-        yield family_of(f"{name}_cpu_seconds", "counter", f"CPU time {whose}.", names, seconds)
+def _counts(snapshot: Snapshot, group: GroupSnapshot) -> Iterator[Family]:
+    name, task_labels, scope_labels = group.shape
+    names = task_labels + scope_labels
+    whose = f"by {name}" if names else "of the idle CPUs"
+    events = [label for label, event in snapshot.events.items() if event.available]
+    counts = (
+        ((*labels, event), count)
+        for labels, values in group.rows
+        for event, count in zip(events, values[1:], strict=True)
+        if count is not None
+    )
+    help_ = f"Events {whose}. An estimate while ebpmu_event_coverage_ratio is below 1."
+    yield family_of(f"{name}_events", "counter", help_, (*names, "event"), counts)
+    seconds = ((labels, (values[0] or 0) / 1e9) for labels, values in group.rows)
+    yield family_of(f"{name}_cpu_seconds", "counter", f"CPU time {whose}.", names, seconds)
 
-    def _events(self) -> Iterator[Family]:
-        events, by_name = dict(self._snapshot.events), self._snapshot.latest.total.coverage
-        coverage = {label: by_name[event.name] or 0 for label, event in events.items()}
-        for series in self._snapshot.sockets:
-            label = series.column.event.canonical
-            events[label], coverage[label] = series.column.event, series.coverage
-        available = (([label], event.available) for label, event in events.items())
-        yield _own("event_available", ["event"], available)
-        ratios = (([label], coverage[label]) for label, event in events.items() if event.available)
-        yield _own("event_coverage_ratio", ["event"], ratios)
-        facts = (
-            ([label, *(printable(getattr(event, fact) or "") for fact in _EVENT_FACTS)], 1)
-            for label, event in events.items()
-        )
-        yield _own("event_info", ["event", *_EVENT_FACTS], facts)
 
-    def _health(self) -> Iterator[Family]:
-        snapshot = self._snapshot
-        lost = dict.fromkeys(map(str, Loss), 0) | snapshot.lost
-        yield _own("lost", ["cause"], (([cause], times) for cause, times in lost.items()))
-        yield _own("missed_switch_seconds", (), [((), snapshot.missed_switch_ns / 1e9)])
-        yield _own("warnings", (), [((), len(snapshot.latest.warnings))])
-        limited = [([group.shape.name], group) for group in snapshot.groups if group.series_limit]
-        yield _own("series", ["group"], ((name, _series_in(group)) for name, group in limited))
-        yield _own("series_limit", ["group"], ((name, group.series_limit or 0) for name, group in limited))
-        yield _own("drains", (), [((), snapshot.drains)])
-        yield _own("drain_seconds", (), [((), snapshot.drain_seconds)])
-        for name, value in snapshot.history.items():
-            yield _own(f"history_{name}", (), [((), value)])
+def _events(snapshot: Snapshot) -> Iterator[Family]:
+    events, by_name = dict(snapshot.events), snapshot.latest.total.coverage
+    coverage = {label: by_name[event.name] or 0 for label, event in events.items()}
+    for series in snapshot.sockets:
+        label = series.column.event.canonical
+        events[label], coverage[label] = series.column.event, series.coverage
+    available = (([label], event.available) for label, event in events.items())
+    yield _own("event_available", ["event"], available)
+    ratios = (([label], coverage[label]) for label, event in events.items() if event.available)
+    yield _own("event_coverage_ratio", ["event"], ratios)
+    facts = (
+        ([label, *(printable(getattr(event, fact) or "") for fact in _EVENT_FACTS)], 1)
+        for label, event in events.items()
+    )
+    yield _own("event_info", ["event", *_EVENT_FACTS], facts)
+
+
+def _health(snapshot: Snapshot) -> Iterator[Family]:
+    lost = dict.fromkeys(map(str, Loss), 0) | snapshot.lost
+    yield _own("lost", ["cause"], (([cause], times) for cause, times in lost.items()))
+    yield _own("missed_switch_seconds", (), [((), snapshot.missed_switch_ns / 1e9)])
+    yield _own("warnings", (), [((), len(snapshot.latest.warnings))])
+    limited = [([group.shape.name], group) for group in snapshot.groups if group.series_limit]
+    yield _own("series", ["group"], ((name, _series_in(group)) for name, group in limited))
+    yield _own("series_limit", ["group"], ((name, group.series_limit or 0) for name, group in limited))
+    yield _own("drains", (), [((), snapshot.drains)])
+    yield _own("drain_seconds", (), [((), snapshot.drain_seconds)])
+    for name, value in snapshot.history.items():
+        yield _own(f"history_{name}", (), [((), value)])
 
 
 def _series_in(group: GroupSnapshot) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from ebpmu.model.counts import CPU_NS, FIRST_READING, Positions, SocketColumn, Usage, add_usage
+from ebpmu.model.counts import CPU_NS, ENABLED_NS, FIRST_READING, Positions, SocketColumn, Usage, add_usage
 from ebpmu.results.scaling import count_at, was_missed
 
 Labels = tuple[str, ...]
@@ -68,16 +68,16 @@ class _Row:
             return self.values
         usage, self.fresh = self.fresh, None
         if self.missed:
-            usage = tuple(field + self.missed.get(at - 1, 0) for at, field in enumerate(usage))
+            usage = tuple(field + self.missed.get(at - ENABLED_NS, 0) for at, field in enumerate(usage))
         counts = (usage[CPU_NS], *(count_at(usage, positions) for positions in events))
         self.values = tuple(
             old if new is None else (old or 0) + new for old, new in zip(self.values, counts, strict=True)
         )
         self.missed = {
-            at: usage[at + 1]
+            at: usage[at + ENABLED_NS]
             for positions in events
             for at in positions
-            if at >= FIRST_READING and was_missed(usage, at) and usage[at + 1] <= _LONGEST_MADE_UP_NS
+            if at >= FIRST_READING and was_missed(usage, at) and usage[at + ENABLED_NS] <= _LONGEST_MADE_UP_NS
         } or None
         return self.values
 

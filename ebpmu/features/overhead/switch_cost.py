@@ -90,7 +90,7 @@ def _measure(plan: Plan, rounds: int) -> SwitchCost:
         if plan.waits:
             from ebpmu.features.waits.programs import WaitPrograms
 
-            waits = WaitPrograms(plan, programs, programs.place_of, resources).links
+            waits = WaitPrograms(plan, programs, resources).links
         process, thread = PingPong(True, resources), PingPong(False, resources)
         stop, with_read, without_read = partial(programs.pause, detaches=False), [], []
         of_calls, of_waits = list[float](), list[float]()

@@ -46,7 +46,7 @@ class WaitMeter:
     def _start(self, drain: Callable[[], object]) -> None:
         plan, counting, resources = self._plan, self._counting, self._resources
         self._quotas = Quotas(sees_every_task=plan.target.is_everyone and not plan.target.cpus)
-        self._programs = WaitPrograms(plan, counting, self._topology.place_of, resources)
+        self._programs = WaitPrograms(plan, counting, resources)
         drain()  # a task that has run until now is still unknown to our programs
         self._open = OpenWaits(self._programs, plan.names_tasks)
         self._sleepers = Sleepers(self._programs.cut_ns)

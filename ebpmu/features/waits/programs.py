@@ -60,14 +60,8 @@ def _create_maps(plan: Plan, cpus: int, resources: ExitStack) -> dict[str, Map]:
 
 
 class WaitPrograms:
-    def __init__(
-        self,
-        plan: Plan,
-        counting: CountingPrograms,
-        place_of: Callable[[int], TopologyScope],
-        resources: ExitStack,
-    ) -> None:
-        self._plan, self._place_of, self._machine = plan, place_of, Machine()
+    def __init__(self, plan: Plan, counting: CountingPrograms, resources: ExitStack) -> None:
+        self._plan, self._place_of, self._machine = plan, counting.place_of, Machine()
         self._maps = _create_maps(plan, self._machine.cpu_slots(), resources)
         self._control = self._maps["waits_control"].memory(resources)
         self._run_queues = self._maps["run_queues"].memory(resources)
