@@ -19,8 +19,9 @@ _ENTRIES_A_FORK = 3
 
 
 def can_skip_drains(plan: Plan) -> bool:
-    """A task's name has to be looked up while it lives, and so has a cgroup's where perf does not report it.
+    """Tells whether nothing is lost by draining less often.
 
+    A task's name has to be looked up while it lives, and so has a cgroup's where perf does not report it.
     The entries for waits, and for tasks on each core, grow with the time.
     """
     has_few_entries = not plan.waits and plan.scope == "socket"
@@ -55,7 +56,7 @@ class Pacer:
         return True
 
     def ticks(self, loop: DrainLoop, seconds: float) -> Iterator[bool]:
-        """Does what iterating over the loop does, but for the ticks at which a drain can wait."""
+        """Yields the loop's ticks, except those at which the drain can wait."""
         self._loop, goes_on = loop, True
         while goes_on:
             last_skip = time.monotonic() + _LONGEST_GAP_SECONDS - seconds

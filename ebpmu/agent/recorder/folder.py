@@ -92,7 +92,7 @@ class HistoryFolder:
         return False
 
     def begin_capture(self) -> int:
-        """Takes all that is in the folder for closed, and returns the number for the next capture."""
+        """Lists the folder's captures as closed, and returns the number for the next one."""
         if not (os.path.exists(self.path) and os.path.samefile(self.path, self.path_of(""))):
             self._closed.clear()
             self._open()  # it has been moved or removed
@@ -146,7 +146,7 @@ class HistoryFolder:
         return self._closed_bytes + open_bytes
 
     def _now(self) -> float:
-        """Ignores for as long as --keep a step forward that we have seen, which might wipe the history."""
+        """Returns the time. A leap ahead, which might wipe the history, is ignored for as long as --keep."""
         since_boot, now = time.clock_gettime(time.CLOCK_BOOTTIME), time.time()
         if now - since_boot < self._clock_offset + 1:
             self._stepped_at = None

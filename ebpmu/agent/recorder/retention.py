@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 SHARES = 8
-"""A capture has at most this part of the time and of the size, so that deleting one takes little."""
+"""A capture has at most 1/SHARES of the time and of the size, so that deleting one loses little."""
 
 
 class Retention(NamedTuple):

@@ -17,7 +17,7 @@ _DECAY = 0.8
 
 
 class _Limit:
-    """Comes on at once, and goes off when the cost has stayed low. If that was too early, it waits longer."""
+    """Turns on when the cost is too high, and off when it has stayed low, which takes longer each time."""
 
     def __init__(self) -> None:
         self.is_on = False

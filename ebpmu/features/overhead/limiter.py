@@ -31,7 +31,7 @@ class Limiter:
         self._excess_seconds = 0.0
 
     def ticks(self, loop: DrainLoop, seconds: float) -> Iterator[bool]:
-        """Does what iterating over the loop does, and counts in windows meanwhile."""
+        """Yields the loop's ticks. Between them it pauses and resumes the programs, as the budget says."""
         while self._count_until_tick(loop, seconds) and loop.wait():
             yield True
         yield False

@@ -23,7 +23,7 @@ from ebpmu.model.grouping import Grouping
 from ebpmu.model.target import Target
 
 FEW_ROUNDS, MANY_ROUNDS = 1, 9
-"""A round can take a tenth of a second. Only the many give a confidence interval."""
+"""A round can take a tenth of a second. A confidence interval needs MANY_ROUNDS."""
 _PAIRS, _FEW_BURSTS, _MANY_BURSTS = 15, 3, 40
 _MOST_USUAL_CALL_NS, _LEAST_USUAL_WAITS_NS = 400, 500
 _TAIL = 0.025
@@ -124,7 +124,7 @@ def _needs_another_round(of_calls: list[float], of_waits: list[float]) -> bool:
 
 
 def _saved_ns(partner: PingPong, turn_off: Callable[[], None], bursts: int) -> float:
-    """The machine's speed drifts, so each difference is taken within a few milliseconds."""
+    """Returns how much `turn_off` takes off a switch. Both timings are close together, as speed drifts."""
     before_ns = partner.switch_ns(bursts)
     turn_off()
     return before_ns - partner.switch_ns(bursts)

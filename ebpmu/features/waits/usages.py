@@ -49,7 +49,7 @@ class UsagesWithWaits:
         origins: Mapping[int, Origin],
         known: Mapping[int, ThreadUsage] | None,
     ) -> ThreadUsage:
-        """Returns one that ranks as older than any of counting's."""
+        """Returns an empty usage for a thread that has only waited. Any counted one ranks as newer."""
         usage = ThreadUsage(
             0, 0, 0, 0, None, None, *key[1:], False, False, self._empty, origins[record.cgroup][1]
         )
