@@ -77,7 +77,7 @@ class _StackSamples:
                 self._events.interrupts_late(entry.event, cpu),
             )
             address = entry.further[0] if _sets_address(method, is_precise) else 0
-            head = entry.first_ns, cpu, usage.pid or 0, usage.tid or 0, method.event.name, entry.addresses[0]
+            head = entry.first_ns, cpu, usage.pid or 0, usage.tid or 0, method.event.name, stack[0].address
             frames = tuple(map(self._public, stack))
             self._taken += 1
             self._unnamed += stack[0].kind == "jit" and not stack[0].symbol

@@ -92,3 +92,11 @@ def test_a_stream_with_stacks_has_each_hit(puppet):
         samples = [next(stream) for _ in range(30)]
         assert not stream.read()
     assert {(each.pid, each.event) for each in samples} == {(puppet.pid, GETPID)}
+
+
+def test_a_streamed_sample_has_the_instruction_of_the_hit_and_not_of_our_program(puppet):
+    with library.samples("raw_syscalls:sys_enter", stacks=True, pid=puppet.pid) as stream:
+        puppet.do("getpid 1")
+        sample = next(stream)
+    assert sample.stack[0].kind == "kernel"
+    assert sample.ip == sample.stack[0].ip
