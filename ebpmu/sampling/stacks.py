@@ -1,6 +1,6 @@
 """Gives each sum of samples its whole stack: kernel, native and Python frames."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from ebpmu.sampling.tracepoints import from_the_hit
 from ebpmu.sampling.unwind.copied_stacks import BATCH, CopiedStacks
 from ebpmu.sampling.unwind.copies import RING_BYTES
 from ebpmu.sampling.unwind.estimates import Share
+from ebpmu.sampling.unwind.walk import UserStack
 
 _NO_LIBDW = "only frame pointers are followed, which most software lacks; for whole stacks"
 
@@ -107,14 +108,19 @@ class Stacks:
             return stack, Cut.DEPTH if is_too_deep else reason if is_cut else None
         in_kernel = list(takewhile(is_kernel_address, addresses))
         stack, _ = self._namer(entry, samples)([*in_kernel, *user.addresses])
-        if len(stack) == len(in_kernel):  # in exec
-            return stack, None
-        if len(stack) < len(in_kernel) + len(user.addresses):
-            return stack, Cut.UNREADABLE_CODE
-        return stack, user.cut or (Cut.DEPTH if len(in_kernel) >= abi.MAX_DEPTH else None)
+        return stack, why_cut(stack, in_kernel, user)
 
     def notes(self, noun: str = "stacks") -> list[str]:
         return [*(self._copied.notes() if self._copied else ()), *self.python.notes(noun)]
+
+
+def why_cut(named: Stack, in_kernel: Sequence[int], user: UserStack) -> Cut | None:
+    """Takes the frames that the symbolizer has made of the kernel's addresses and the unwound ones."""
+    if len(named) == len(in_kernel):  # in exec the process has no user code
+        return None
+    if len(named) < len(in_kernel) + len(user.addresses):
+        return Cut.UNREADABLE_CODE
+    return user.cut or (Cut.DEPTH if len(in_kernel) >= abi.MAX_DEPTH else None)
 
 
 def can_unwind(request: Request, warnings: list[str]) -> bool:

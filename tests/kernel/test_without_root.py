@@ -215,6 +215,17 @@ def test_root_under_a_filter_on_bpf_counts_kernel_mode_too(program, tmp_path):
     assert 5000 < result["totals"]["page-faults"] < 5000 + START
 
 
+def test_a_sample_in_exec_has_a_whole_stack_of_kernel_frames(program, tmp_path):
+    refuse = [build("refuse.c", tmp_path), "bpf", str(errno.EPERM)]
+    result = trace_json("-g", "-e", "page-faults:k", "-c", 1, "--", program, "pages", 1, prefix=refuse)
+    in_exec = [
+        stack
+        for stack in result["stacks"]
+        if any((result["frames"][at]["symbol"] or "").endswith("sys_execve") for at in stack["frames"])
+    ]
+    assert {stack["cut"] for stack in in_exec} == {False}
+
+
 @pytest.mark.parametrize(("mode", "flags"), [("dwarf", ("-O1", "-g")), ("fp", WITH_FRAME_POINTERS)])
 def test_a_trace_has_every_fault_with_its_callers_and_line(folder, mode, flags):
     split, capture = build("split.c", folder, flags), folder / "split.ebpmu"

@@ -12,7 +12,7 @@ from ebpmu.model.cuts import Cut
 from ebpmu.model.frames import UNKNOWN_MODULE, Frame, Module
 from ebpmu.model.waits import OFF_CPU_EVENT
 from ebpmu.sampling.precise_stacks import Stack
-from ebpmu.sampling.stacks import Stacks
+from ebpmu.sampling.stacks import Stacks, why_cut
 from ebpmu.sampling.unwind.architectures import HERE
 from ebpmu.sampling.unwind.unwinder import Sampled
 from ebpmu.sampling.unwind.walk import StackCopy, UserStack
@@ -57,12 +57,13 @@ class Sleepers:
             for name, offset in kernel_frames(read_or_empty(f"{folder}/stack"))
             if (start := self._start_of(name))
         ]
-        user, cut = self._user_stack(pid, tid, *place, now_ns) if all(place) else ((), None)
+        user = self._user_stack(pid, tid, *place, now_ns) if all(place) else UserStack((), None)
         # The first address is taken for an instruction, and the others for return addresses.
-        stack, _ = self._symbolizer.stack(pid, [*in_kernel, *user], now_ns, now_ns, 1, OFF_CPU_EVENT)
-        if len(stack) < len(in_kernel) + len(user):
-            cut = Cut.UNREADABLE_CODE
-        if user:
+        stack, _ = self._symbolizer.stack(
+            pid, [*in_kernel, *user.addresses], now_ns, now_ns, 1, OFF_CPU_EVENT
+        )
+        cut = why_cut(stack, in_kernel, user)
+        if user.addresses:
             stack, cut = self._stacks.python.joined_from_memory(pid, tid, stack, cut)
         return (without_scheduler(stack), cut) if stack else (NO_STACK, Cut.STILL_WAITING)
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
-from itertools import islice, takewhile
+from itertools import dropwhile, islice, takewhile
 from typing import Self
 
 from ebpmu.counting.plan import Plan
@@ -22,7 +22,7 @@ from ebpmu.results.profile import Profile
 from ebpmu.sampling.config import Request
 from ebpmu.sampling.finishing import AroundLookup, finished
 from ebpmu.sampling.precise_stacks import PreciseStacks, Stack
-from ebpmu.sampling.stacks import can_unwind
+from ebpmu.sampling.stacks import can_unwind, why_cut
 from ebpmu.sampling.steps import Steps
 from ebpmu.sampling.unwind.copied_stacks import BATCH
 from ebpmu.sampling.unwind.unwinder import Sampled, Unwinder
@@ -95,9 +95,9 @@ class InheritedTracer:
 
         cut: Cut | None = None
         if user:
-            addresses = [*takewhile(is_kernel_address, first.callchain), *user.addresses]
-            stack, _ = named(addresses)
-            cut = Cut.UNREADABLE_CODE if len(stack) < len(addresses) else user.cut
+            in_kernel = list(takewhile(is_kernel_address, first.callchain))
+            stack, _ = named([*in_kernel, *user.addresses])
+            cut = why_cut(stack, in_kernel, user)
         else:
             stack, is_cut = named(first.callchain or [first.address])
             if is_cut and self._request.stacks:
@@ -159,7 +159,7 @@ def _unwound(samples: list[Sample], unwinder: Unwinder) -> list[UserStack | None
     """Returns None for each sample without a copy or without user code."""
     jobs: list[Sampled | None] = []
     for each in samples:
-        user = each.callchain[len(list(takewhile(is_kernel_address, each.callchain))) :]
+        user = tuple(dropwhile(is_kernel_address, each.callchain))
         copy = each.copy._replace(callchain=user) if each.copy and user else None
         jobs.append(Sampled(each.pid, each.time_ns, user, copy) if copy else None)
     stacks = iter(unwinder.unwind([job for job in jobs if job]))
