@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from ebpmu.symbols.process.address_spaces import AddressSpace
+from ebpmu.symbols.process.address_space import AddressSpace
 
 Table = TypeVar("Table")
 

@@ -5,12 +5,12 @@ from contextlib import closing
 from ebpmu.model.code import FunctionCode
 from ebpmu.model.frames import Frame
 from ebpmu.symbols.demangle import Demangler
+from ebpmu.symbols.descriptors import explain, locate, open_regular
 from ebpmu.symbols.diagnostics import Diagnostics
-from ebpmu.symbols.elf.binary import Binary, DebugRoots, explain
+from ebpmu.symbols.elf.binary import Binary, DebugRoots
 from ebpmu.symbols.elf.reader import Elf, ElfError
 from ebpmu.symbols.lines import SourceLines
 from ebpmu.symbols.options import NamingOptions
-from ebpmu.symbols.process.roots import locate, open_regular
 from ebpmu.symbols.sampled_code import SampledCode
 
 MOST_BYTES = 4 << 20

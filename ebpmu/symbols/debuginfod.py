@@ -14,10 +14,10 @@ from ebpmu.model.frames import Frame, Module
 from ebpmu.model.wording import first_few
 from ebpmu.symbols.children.group import ChildGroup
 from ebpmu.symbols.demangle import Demangler
+from ebpmu.symbols.descriptors import Descriptor, locate
 from ebpmu.symbols.diagnostics import Diagnostics
 from ebpmu.symbols.elf.binary import Binary, DebugRoots
 from ebpmu.symbols.elf.reader import Elf, ElfError, Segment
-from ebpmu.symbols.process.roots import Descriptor, locate
 
 MAX_FILES = 256
 MAX_SECONDS = 120

@@ -18,13 +18,13 @@ from ebpmu.model.frames import Frame, InlinedCall, Module
 from ebpmu.model.grouping import grouped
 from ebpmu.symbols.children.group import ChildGroup
 from ebpmu.symbols.demangle import Demangler
+from ebpmu.symbols.descriptors import Descriptor, Version, explain, locate, locate_inside
 from ebpmu.symbols.diagnostics import Diagnostics
-from ebpmu.symbols.elf.binary import Binary, Version, explain, version_of
+from ebpmu.symbols.elf.binary import Binary
 from ebpmu.symbols.elf.debug_files import AlternateLink, alternate_link, find_alternate_file
 from ebpmu.symbols.elf.reader import Elf, ElfError
 from ebpmu.symbols.elf.symbol_table import MAX_NAME_BYTES
 from ebpmu.symbols.options import NamingOptions
-from ebpmu.symbols.process.roots import Descriptor, locate, locate_inside
 
 if TYPE_CHECKING:
     from ebpmu.symbols.children.inlined_calls import Chain, Name
@@ -53,7 +53,7 @@ class _DwarfFiles(NamedTuple):
 
     def is_unchanged(self) -> bool:
         pairs = (self.file, self.version), (self.alternate, self.alternate_version)
-        return all(version_of(file.status()) == version for file, version in pairs if file)
+        return all(file.version() == version for file, version in pairs if file)
 
 
 class _Answer(NamedTuple):
@@ -234,19 +234,19 @@ def _own_root_if_it_has(binary: Binary) -> Descriptor | None:
     """A container's file must not steer us to the files of our root."""
     with suppress(OSError):
         root = locate("/")
-        if version_of(locate_inside(root, binary.module.path.encode()).status()) == binary.version:
+        if locate_inside(root, binary.module.path.encode()).version() == binary.version:
             return root
     return None
 
 
 def _dwarf_files(module: Module, file: Descriptor, root: Descriptor | None) -> _DwarfFiles:
     """Opens the alternate file at once, since a container's mounts come apart when it ends."""
-    files = _DwarfFiles(file, version_of(file.status()), root)
+    files = _DwarfFiles(file, file.version(), root)
     with suppress(OSError, ElfError):
         if link := alternate_link(elf := Elf(file)):
             files = files._replace(link=link)
             if found := find_alternate_file(elf, link, module.path.encode(), root, locate("/")):
-                return files._replace(alternate=found.file, alternate_version=version_of(found.file.status()))
+                return files._replace(alternate=found.file, alternate_version=found.file.version())
     return files
 
 

@@ -13,11 +13,11 @@ from ebpmu.model.frames import Frame, Module
 from ebpmu.model.grouping import grouped
 from ebpmu.symbols.branch_targets import possible_targets
 from ebpmu.symbols.demangle import Demangler
-from ebpmu.symbols.elf.binary import Binary, explain, version_of
+from ebpmu.symbols.descriptors import Descriptor, explain
+from ebpmu.symbols.elf.binary import Binary
 from ebpmu.symbols.elf.image import Image
 from ebpmu.symbols.elf.reader import EM_386, EM_AARCH64, EM_X86_64, Elf, ElfError
 from ebpmu.symbols.lines import Extents, SourceLines
-from ebpmu.symbols.process.roots import Descriptor
 
 MOST_BYTES = 256 << 10
 MOST_DETAILED_BYTES = 96 << 10
@@ -56,7 +56,7 @@ class _File:
         code = b""
         with suppress(ElfError):
             code = self._image.read(extent.start, len(extent))
-        if self.is_other_build or version_of(self.descriptor.status()) != self.binary.version:
+        if self.is_other_build or self.descriptor.version() != self.binary.version:
             raise OSError("it was overwritten during the run")
         if len(code) != len(extent):
             raise ElfError("the function lies outside its segments")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from ebpmu.model.grouping import grouped
-from ebpmu.symbols.process.roots import locate, open_regular
+from ebpmu.symbols.descriptors import locate, open_regular
 
 MOST_FILE_BYTES = 16 << 20
 MOST_BYTES = 64 << 20

@@ -15,7 +15,8 @@ from ebpmu.symbols.elf.binary import Binary
 from ebpmu.symbols.jit.names import JitNames
 from ebpmu.symbols.kernel import KernelSymbols
 from ebpmu.symbols.options import NamingOptions
-from ebpmu.symbols.process.address_spaces import AddressSpace, AddressSpaces
+from ebpmu.symbols.process.address_space import AddressSpace
+from ebpmu.symbols.process.address_spaces import AddressSpaces
 from ebpmu.symbols.process.code_mappings import CodeMapping, code_mapping
 from ebpmu.symbols.process.file_cache import MAX_FILES
 from ebpmu.symbols.process.roots import MAX_FOLDERS

@@ -4,8 +4,8 @@ import os
 import re
 from types import SimpleNamespace
 
+from ebpmu.symbols.descriptors import in_memory
 from ebpmu.symbols.jit.perf_map import PerfMap
-from ebpmu.symbols.process.roots import in_memory
 
 SEEDS = [
     b"1000 20 JS:*hot a.js:1\n1010 8 inner\n0x1000 0X4 newer\r\n2000 9 last",

@@ -3,9 +3,9 @@
 import os
 from types import SimpleNamespace
 
+from ebpmu.symbols.descriptors import in_memory
 from ebpmu.symbols.jit.code_table import Arrival
 from ebpmu.symbols.jit.jitdump import Jitdump
-from ebpmu.symbols.process.roots import in_memory
 from tests.symbols.jits import debug_info, header, load, move, record
 
 SEEDS = [

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from ebpmu.symbols.jit.locate import TICK_NS
+from ebpmu.symbols.clocks import TICK_NS
 from tests.symbols.support import CODE, PROGRAMS, output
 
 # It runs each line of its input, and answers with the value.

@@ -3,8 +3,8 @@
 import os
 
 from ebpmu.symbols.demangle import Demangler
+from ebpmu.symbols.descriptors import in_memory, locate, open_regular
 from ebpmu.symbols.elf.binary import Binary, DebugRoots
-from ebpmu.symbols.process.roots import in_memory, locate, open_regular
 
 
 def loaded(file):

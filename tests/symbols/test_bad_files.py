@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from ebpmu.symbols.process.roots import locate, locate_inside, open_regular
+from ebpmu.symbols.descriptors import locate, locate_inside, open_regular
 from tests.symbols.support import Process, code_mapping, functions, library, output, split_off_symbols
 
 SECTION_HEADER_BYTES, SIZE_FIELD = 64, 32

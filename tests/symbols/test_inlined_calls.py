@@ -11,12 +11,12 @@ import pytest
 
 from ebpmu.model.frames import Frame, InlinedCall
 from ebpmu.symbols.demangle import Demangler
+from ebpmu.symbols.descriptors import locate, open_regular
 from ebpmu.symbols.diagnostics import Diagnostics
 from ebpmu.symbols.elf.binary import Binary, DebugRoots
 from ebpmu.symbols.lines import SourceLines
 from ebpmu.symbols.options import NamingOptions
 from ebpmu.symbols.process.proc_maps import read_mappings
-from ebpmu.symbols.process.roots import locate, open_regular
 from tests.symbols.support import PROGRAMS, Process, functions, library, line_of, output, split_off_symbols
 
 SOURCE = str(PROGRAMS / "inlined.c")

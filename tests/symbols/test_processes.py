@@ -16,7 +16,7 @@ import pytest
 
 from ebpmu.model.frames import ExecRecord, ExitRecord, ForkRecord
 from ebpmu.symbols.process import comparison, file_cache
-from ebpmu.symbols.process.address_spaces import AddressSpace
+from ebpmu.symbols.process.address_space import AddressSpace
 from ebpmu.symbols.process.mapping_history import MappingHistory
 from ebpmu.symbols.symbolizer import Symbolizer
 from tests.support import wait_until

@@ -15,8 +15,8 @@ from ebpmu.sampling.python.codes import Code
 from ebpmu.sampling.python.joining import PythonFrames, eval_positions, joined
 from ebpmu.sampling.python.layouts import UnknownBuildError, Version, layout_of
 from ebpmu.sampling.python.line_table import line_at
+from ebpmu.symbols.descriptors import in_memory
 from ebpmu.symbols.elf.reader import Elf, ElfError
-from ebpmu.symbols.process.roots import in_memory
 from tests.fuzz import python_code
 from tests.pythons import SYSTEM_PYTHON, interpreters
 

@@ -21,8 +21,8 @@ from ebpmu.sampling.unwind.rules import OUTERMOST, Rule
 from ebpmu.sampling.unwind.tables import NotFetchedError, UnwindTables
 from ebpmu.sampling.unwind.walk import StackCopy, UserStack, walk
 from ebpmu.symbols.children.group import ChildGroup
+from ebpmu.symbols.descriptors import locate, open_regular
 from ebpmu.symbols.elf.binary import Binary
-from ebpmu.symbols.process.roots import locate, open_regular
 from tests.fuzz import unwind_rules
 
 SP = 0x7000

@@ -10,7 +10,8 @@ from ebpmu.model.frames import KERNEL_MODULE, UNKNOWN_MODULE, Location, MmapReco
 from ebpmu.symbols.demangle import Demangler
 from ebpmu.symbols.elf.binary import Binary, DebugRoots
 from ebpmu.symbols.elf.variables import Variables
-from ebpmu.symbols.process.address_spaces import AddressSpace, AddressSpaces
+from ebpmu.symbols.process.address_space import AddressSpace
+from ebpmu.symbols.process.address_spaces import AddressSpaces
 from ebpmu.symbols.process.file_cache import MAX_FILES, FileCache
 from ebpmu.symbols.process.proc_maps import DELETED
 from ebpmu.symbols.process.roots import MAX_FOLDERS

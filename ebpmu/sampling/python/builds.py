@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ebpmu.sampling.python.layouts import DEBUG_OFFSETS_BYTES, Layout, UnknownBuildError, Version, layout_of
 from ebpmu.symbols.elf.image import Image
-from ebpmu.symbols.elf.reader import Elf, ElfError
+from ebpmu.symbols.elf.reader import EM_X86_64, Elf, ElfError
 from ebpmu.symbols.elf.unwind_ranges import UnwindRanges
 
 EVAL = "_PyEval_EvalFrameDefault"
@@ -17,7 +17,6 @@ _MAX_TABLE_BYTES = 32 << 20
 _MAX_EVAL_BYTES = 1 << 20
 _ELF64_SYM = struct.Struct("<I2xHQQ")
 _ELF32_SYM = struct.Struct("<I10xH")
-_EM_X86_64 = 62
 _JUMP = re.compile(rb"(?:\xe9|\x0f[\x80-\x8f])(?=(....))", re.DOTALL)
 _FEWEST_JUMPS_TO_COLD_PART = 4
 
@@ -97,7 +96,7 @@ def _basic_size(elf: Elf, type_object: int) -> int:
 
 def _cold_parts(elf: Elf, main_part: range) -> list[range]:
     """Finds the function's `.cold` part, which has no exported name: it is where the main part jumps to."""
-    if elf.machine != _EM_X86_64:
+    if elf.machine != EM_X86_64:
         return []
     code = _read(elf, main_part.start, main_part.stop - main_part.start)
     targets = {

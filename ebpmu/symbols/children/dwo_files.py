@@ -13,7 +13,7 @@ import threading
 from contextlib import suppress
 from queue import SimpleQueue
 
-from ebpmu.symbols.process.roots import Descriptor, locate_inside, open_regular
+from ebpmu.symbols.descriptors import Descriptor, locate_inside, open_regular
 
 _PR_SET_NO_NEW_PRIVS = 38
 _SECCOMP_SET_MODE_FILTER, _SECCOMP_FILTER_FLAG_NEW_LISTENER = 1, 8

@@ -24,10 +24,9 @@ from urllib.request import Request, urlopen
 
 sys.path.append(__file__.rsplit("/", 4)[0])
 
-from ebpmu.symbols.elf.binary import explain
+from ebpmu.symbols.descriptors import Descriptor, explain, locate, open_regular
 from ebpmu.symbols.elf.debug_files import alternate_link
 from ebpmu.symbols.elf.reader import Elf, ElfError
-from ebpmu.symbols.process.roots import Descriptor, locate, open_regular
 
 PR_SET_PDEATHSIG = 1
 SILENT_SECONDS = 90

@@ -55,7 +55,7 @@ def bounded(text: bytes) -> bytes:
 @cache
 def can_open_dwo_files() -> bool:
     from ebpmu.symbols.children.dwo_files import confine_opens
-    from ebpmu.symbols.process.roots import Descriptor
+    from ebpmu.symbols.descriptors import Descriptor
 
     return root is not None and confine_opens(Descriptor(root), folder)
 

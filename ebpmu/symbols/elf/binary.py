@@ -1,6 +1,5 @@
 """Holds a mapped file open, and reads its symbols when a sample first hits it."""
 
-import os
 from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from ebpmu.model.code import LineRow
 from ebpmu.model.frames import Frame, Module
 from ebpmu.symbols.demangle import Demangler
+from ebpmu.symbols.descriptors import Descriptor, Version, explain
 from ebpmu.symbols.elf.debug_files import embedded_debug_file, find_debug_file
 from ebpmu.symbols.elf.image import Image
 from ebpmu.symbols.elf.plt import PltStubs
@@ -16,22 +16,12 @@ from ebpmu.symbols.elf.reader import Elf, ElfError, Segment
 from ebpmu.symbols.elf.sizeless import SizelessSymbols
 from ebpmu.symbols.elf.symbol_table import Symbol, SymbolTable
 from ebpmu.symbols.elf.unwind_ranges import UnwindRanges
-from ebpmu.symbols.process.roots import Descriptor
 
 if TYPE_CHECKING:
     from ebpmu.symbols.go.table import Function, GoTable
 
 _Answer = TypeVar("_Answer")
 _LONGEST_WITHOUT_SIZE = 1 << 24
-
-
-class Version(NamedTuple):
-    """Identifies a file's content. It changes with a write, but not with a rename or a deletion."""
-
-    device: int
-    inode: int
-    size: int
-    modified_ns: int
 
 
 class Dwarf(NamedTuple):
@@ -52,14 +42,6 @@ class GoFrame(NamedTuple):
     """The function may have set the stack pointer to anything, so that `size` need not lead to its caller."""
 
 
-def version_of(status: os.stat_result) -> Version:
-    return Version(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
-
-
-def explain(error: Exception) -> str:
-    return error.strerror.lower() if isinstance(error, OSError) and error.strerror else str(error)
-
-
 def _go_function(go: "GoTable", start: int) -> "Function | None":
     found = go.find(start)
     return found if found and found.start == start else None
@@ -74,7 +56,7 @@ class Binary:
     def __init__(self, path: bytes, file: Descriptor | None, roots: DebugRoots | None = None) -> None:
         self.module = Module(path.decode(errors="backslashreplace"))
         self.file = file
-        self.version = version_of(file.status()) if file else None
+        self.version = file.version() if file else None
         self.is_loaded = False
         self.is_stripped = False
         self.problem: str | None = None
@@ -100,7 +82,7 @@ class Binary:
 
     def is_unchanged(self) -> bool:
         try:
-            return self.file is not None and version_of(self.file.status()) == self.version
+            return self.file is not None and self.file.version() == self.version
         except OSError:
             return False
 
@@ -146,7 +128,7 @@ class Binary:
         self.debug_frame_file = next((each.file for each in (elf, full) if each.has_debug_frame()), None)
         if full.has_lines() and self._segments:
             self._has_lines = True
-            self._dwarf = Dwarf(full.file, version_of(full.file.status()))
+            self._dwarf = Dwarf(full.file, full.file.version())
         is_complete = bool(full.section(b".symtab"))
         if not is_complete:
             full = embedded_debug_file(elf) or elf
@@ -210,7 +192,7 @@ class Binary:
     def _ask_go(self, question: Callable[["GoTable"], _Answer]) -> _Answer | None:
         if self._go and self._go_file:
             try:
-                if version_of(self._go_file.status()) != self.version:
+                if self._go_file.version() != self.version:
                     raise ElfError("it was overwritten during the run")
                 return question(self._go)
             except (OSError, ElfError) as error:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from ebpmu.symbols.descriptors import Descriptor, in_memory, locate_inside, open_regular
 from ebpmu.symbols.elf.reader import DebugLink, Elf, ElfError
-from ebpmu.symbols.process.roots import Descriptor, in_memory, locate_inside, open_regular
 
 MAX_CHECKSUM_BYTES = 1 << 30
 _MAX_EMBEDDED_BYTES = 64 << 20
@@ -44,7 +44,7 @@ def find_alternate_file(
     elf: Elf, link: AlternateLink, path: bytes, root: Descriptor | None, own_root: Descriptor
 ) -> Elf | None:
     """`elf` has the link, and is the file at `path` or its debug file."""
-    real_path = os.readlink(b"/proc/self/fd/%d" % elf.file.number)
+    real_path = elf.file.path()
     linked = (os.path.normpath(os.path.join(os.path.dirname(each), link.path)) for each in (real_path, path))
     for candidate in _files_at([*_places(path, link.build_id, None), *linked], root, own_root):
         with suppress(OSError, ElfError):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from ebpmu.symbols.process.roots import Descriptor
+from ebpmu.symbols.descriptors import Descriptor
 
 MAGIC = b"\x7fELF"
 MAX_HEADERS = 4096

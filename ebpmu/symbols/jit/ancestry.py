@@ -5,10 +5,10 @@ from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from ebpmu.host.processes import read_or_empty, task_stat
+from ebpmu.symbols.clocks import start_ns
+from ebpmu.symbols.descriptors import Descriptor
 from ebpmu.symbols.jit.files import FORK_DOUBT_NS, Fork, JitFiles, dump_pid
-from ebpmu.symbols.jit.locate import start_ns
 from ebpmu.symbols.process.proc_maps import read_mappings
-from ebpmu.symbols.process.roots import Descriptor
 
 _PF_FORKNOEXEC = 0x40
 _MAX_ANCESTORS = 8

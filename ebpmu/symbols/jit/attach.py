@@ -14,12 +14,14 @@ from contextlib import suppress
 
 from ebpmu.host.processes import read_or_empty, status_field, thread_ids
 from ebpmu.host.thread_user import as_user
+from ebpmu.symbols.clocks import TICK_NS, start_ns
+from ebpmu.symbols.descriptors import Descriptor, locate, locate_inside, open_regular
 from ebpmu.symbols.jit.hotspot_flags import read_flags
 from ebpmu.symbols.jit.jvm_map import Snapshot, read_snapshot
-from ebpmu.symbols.jit.locate import TICK_NS, PerfMapLocator, open_files, open_mapped, start_ns
+from ebpmu.symbols.jit.locate import PerfMapLocator, open_mapped
 from ebpmu.symbols.jit.runtimes import JVM, runtime_of
+from ebpmu.symbols.process.file_search import open_files
 from ebpmu.symbols.process.proc_maps import read_mappings
-from ebpmu.symbols.process.roots import Descriptor, locate, locate_inside, open_regular
 
 MAX_SECONDS = 5
 _POLL_SECONDS = 0.005

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from ebpmu.model.frames import JIT_MODULE, Frame, Module
+from ebpmu.symbols.descriptors import locate, open_regular
 from ebpmu.symbols.jit.code_table import FORGOTTEN, Code
 from ebpmu.symbols.jit.files import JitFiles
 from ebpmu.symbols.jit.jitdump import Jitdump
 from ebpmu.symbols.jit.perf_map import PerfMap
-from ebpmu.symbols.process.roots import locate, open_regular
 
 _PAUSE_NS = 10_000_000
 _SHORT_PAUSES = 16

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ebpmu.model.frames import MmapRecord
-from ebpmu.symbols.elf.binary import explain
+from ebpmu.symbols.descriptors import Descriptor, explain
 from ebpmu.symbols.jit.code_table import UNKNOWN, Code
 from ebpmu.symbols.jit.dump_clock import DumpClock
 from ebpmu.symbols.jit.jitdump import Jitdump
@@ -14,7 +14,6 @@ from ebpmu.symbols.jit.jvm_map import JvmMap
 from ebpmu.symbols.jit.locate import PerfMapLocator, open_mapped
 from ebpmu.symbols.jit.perf_map import PerfMap
 from ebpmu.symbols.process.proc_maps import DELETED
-from ebpmu.symbols.process.roots import Descriptor
 
 FORK_DOUBT_NS = 50_000_000
 """A line of a perf map that may have been written this long after a fork still counts as written before."""

@@ -3,17 +3,15 @@
 They can come from the command line, the environment, several kinds of file or a program that embeds the JVM.
 """
 
-import struct
 from collections.abc import Iterator
 
 from ebpmu.model.frames import MmapRecord
+from ebpmu.symbols.descriptors import Descriptor
 from ebpmu.symbols.elf.reader import Elf, ElfError
-from ebpmu.symbols.process.roots import Descriptor
+from ebpmu.symbols.elf.symbol_table import SymbolTable
 
 _MAX_ENTRIES = 8192
 _MAX_NAME_BYTES = 64
-# These give st_name and st_value of an Elf64_Sym.
-_SYMBOL = struct.Struct("<I4xQ8x")
 
 
 def _exported(library: Descriptor, code: MmapRecord) -> dict[bytes, int]:
@@ -22,14 +20,7 @@ def _exported(library: Descriptor, code: MmapRecord) -> dict[bytes, int]:
     if elf.bits != 64 or not (table := elf.section(b".dynsym")) or not (segments := elf.segments()):
         raise ElfError("it is no 64-bit library")
     bias = code.start - code.file_offset + segments[0].offset - segments[0].address
-    strings = elf.linked(table)
-    names = elf.read(strings.offset, strings.size, 16 << 20)
-    symbols = _SYMBOL.iter_unpack(elf.read(table.offset, table.size - table.size % _SYMBOL.size, 16 << 20))
-    return {
-        names[name : name + _MAX_NAME_BYTES].partition(b"\0")[0]: bias + value
-        for name, value in symbols
-        if names.startswith(b"gHotSpotVM", name)
-    }
+    return {name: bias + start for name, _, start, _ in SymbolTable(elf, table).containing(b"gHotSpotVM")}
 
 
 class _Tables:

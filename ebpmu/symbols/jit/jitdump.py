@@ -7,12 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
 
-from ebpmu.symbols.elf.binary import explain
+from ebpmu.symbols.descriptors import Descriptor, explain
 from ebpmu.symbols.elf.symbol_table import MAX_NAME_BYTES
 from ebpmu.symbols.jit.code_table import MAX_FUNCTIONS, UNKNOWN, Arrival, Code, CodeTable, SourceLine
 from ebpmu.symbols.jit.debug_info import LineTable
 from ebpmu.symbols.jit.dump_clock import DumpClock
-from ebpmu.symbols.process.roots import Descriptor
 
 JITHEADER_MAGIC = 0x4A695444
 JITDUMP_FLAGS_ARCH_TIMESTAMP = 1

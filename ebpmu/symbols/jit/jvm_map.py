@@ -4,11 +4,11 @@ import time
 from collections import deque
 from typing import NamedTuple
 
-from ebpmu.symbols.elf.binary import Version, explain, version_of
+from ebpmu.symbols.clocks import TICK_NS, monotonic_ns_of
+from ebpmu.symbols.descriptors import Descriptor, Version, explain
 from ebpmu.symbols.jit.code_table import Arrival, Code, CodeTable
-from ebpmu.symbols.jit.locate import TICK_NS, PerfMapLocator, monotonic_ns_of
+from ebpmu.symbols.jit.locate import PerfMapLocator
 from ebpmu.symbols.jit.perf_map import MAX_BYTES, MAX_LINES, is_flushed, parse_line
-from ebpmu.symbols.process.roots import Descriptor
 
 _DEAR_READ_NS = 100_000_000
 _REST_FACTOR = 10
@@ -59,7 +59,7 @@ class JvmMap:
         try:
             file = self._locator.open_map()
             self.problem, self.is_behind = None, False
-            if not file or (version := version_of(file.status())) == self._version:
+            if not file or (version := file.version()) == self._version:
                 return
             if not is_last and now_ns < self._resting_until_ns:
                 self.is_behind = True

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import deque
 
-from ebpmu.symbols.elf.binary import explain
+from ebpmu.symbols.descriptors import explain
 from ebpmu.symbols.jit.attach import MAX_SECONDS, DisabledError, Jvm, NotReadyError, RefusedError
 from ebpmu.symbols.jit.jvm_map import Snapshot
 from ebpmu.symbols.jit.locate import PerfMapLocator

@@ -1,45 +1,16 @@
 """Finds the files in which a process names its code, as the process itself sees them."""
 
 import math
-import os
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from ebpmu.host.processes import status_field, task_stat
+from ebpmu.host.processes import status_field
 from ebpmu.model.frames import MmapRecord
+from ebpmu.symbols.clocks import TICK_NS, monotonic_ns_of, start_ns
+from ebpmu.symbols.descriptors import Descriptor, locate, locate_inside, open_regular
+from ebpmu.symbols.process.file_search import has_inode_of, locate_mapped, open_files
 from ebpmu.symbols.process.proc_maps import DELETED
-from ebpmu.symbols.process.roots import Descriptor, locate, locate_inside, open_regular
-
-TICK_NS = 20_000_000
-"""File times and a process's start are only as fine as the timer tick."""
-_INODE_BITS = 0xFFFFFFFF
-"""overlayfs may put a layer's number above them."""
-_MAX_DESCRIPTORS = 4096
-
-
-def wall_clock_ns(monotonic_ns: int) -> int:
-    return monotonic_ns + time.time_ns() - time.monotonic_ns()
-
-
-def monotonic_ns_of(wall_ns: int) -> int:
-    # Being preempted between the two clocks would make the result too late.
-    return wall_ns - max(wall_clock_ns(0), wall_clock_ns(0))
-
-
-def start_ns(pid: int) -> int | None:
-    """Returns when the process was forked, on the monotonic clock and rounded down to a tick."""
-    if not (stat := task_stat(pid)):
-        return None
-    suspended_ns = time.clock_gettime_ns(time.CLOCK_BOOTTIME) - time.monotonic_ns()
-    return stat.start_ticks * 10**9 // os.sysconf("SC_CLK_TCK") - suspended_ns
-
-
-def open_files(pid: int) -> Iterator[str]:
-    """Yields the links in /proc to the files that a process has open, the lowest numbers first."""
-    with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as entries:
-        yield from (entry.path for entry, _ in zip(entries, range(_MAX_DESCRIPTORS), strict=False))
 
 
 def open_mapped(mapped: MmapRecord, root: Descriptor | None) -> Descriptor:
@@ -48,11 +19,9 @@ def open_mapped(mapped: MmapRecord, root: Descriptor | None) -> Descriptor:
 
     def ways() -> Iterator[Callable[[], Descriptor]]:
         if root:
-            yield lambda: locate_inside(root, path)
-        yield lambda: locate(
-            f"/proc/{mapped.pid}/map_files/{mapped.start:x}-{mapped.start + mapped.length:x}"
-        )
-        for link in open_files(mapped.pid):  # map_files needs CAP_SYS_ADMIN
+            yield partial(locate_inside, root, path)
+        yield partial(locate_mapped, mapped)
+        for link in open_files(mapped.pid):
             yield partial(locate, link)
 
     for way in ways():
@@ -61,8 +30,8 @@ def open_mapped(mapped: MmapRecord, root: Descriptor | None) -> Descriptor:
             if (status.st_dev, status.st_ino) == (mapped.device, mapped.inode):
                 return open_regular(file)
             # On overlayfs and btrfs, stat gives other numbers than the mapping does.
-            shown = os.readlink(b"/proc/self/fd/%d" % file.number).removesuffix(DELETED)
-            if shown.endswith(path) and not (status.st_ino ^ mapped.inode) & _INODE_BITS:
+            shown = file.path().removesuffix(DELETED)
+            if shown.endswith(path) and has_inode_of(status, mapped):
                 return open_regular(file)
     raise OSError("it was deleted before it could be opened, or permission is denied")
 

@@ -13,7 +13,7 @@ from ebpmu.symbols.jit.code import JitCode
 from ebpmu.symbols.jit.jvm_map import JvmMap
 from ebpmu.symbols.jit.notes import notes_on
 from ebpmu.symbols.options import NamingOptions
-from ebpmu.symbols.process.address_spaces import AddressSpace
+from ebpmu.symbols.process.address_space import AddressSpace
 from ebpmu.symbols.process.code_mappings import CodeMapping, jit_files_of
 from ebpmu.symbols.process.file_cache import FileCache
 

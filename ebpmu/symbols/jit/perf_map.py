@@ -4,11 +4,11 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 
-from ebpmu.symbols.elf.binary import Version, explain, version_of
+from ebpmu.symbols.clocks import TICK_NS, monotonic_ns_of
+from ebpmu.symbols.descriptors import Descriptor, Version, explain
 from ebpmu.symbols.elf.symbol_table import MAX_NAME_BYTES
 from ebpmu.symbols.jit.code_table import UNKNOWN, Arrival, Code, CodeTable
-from ebpmu.symbols.jit.locate import TICK_NS, PerfMapLocator, monotonic_ns_of
-from ebpmu.symbols.process.roots import Descriptor
+from ebpmu.symbols.jit.locate import PerfMapLocator
 
 MAX_BYTES = 64 << 20
 MAX_LINES = 500_000
@@ -78,7 +78,7 @@ class PerfMap:
             if not file and self._file and not self._file.status().st_nlink:
                 file = self._file  # its writer has it open still
             self.problem, self._is_lost = None, bool(self._file and not file)
-            if file and (version := version_of(file.status())) != self._version:
+            if file and (version := file.version()) != self._version:
                 self._note_change(file, version)
             if file and not self.is_buffered:
                 self._complete_ns = now_ns

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import Generic
 
 from ebpmu.model.frames import VDSO_MODULE, MmapRecord
+from ebpmu.symbols.descriptors import Descriptor
 from ebpmu.symbols.jit.files import JitFiles
 from ebpmu.symbols.jit.runtimes import Runtime
 from ebpmu.symbols.process.copied_code import as_copy_of, is_anonymous
 from ebpmu.symbols.process.file_cache import FileCache
 from ebpmu.symbols.process.mapping_history import MappingHistory, T
 from ebpmu.symbols.process.proc_maps import read_mappings
-from ebpmu.symbols.process.roots import Descriptor
 
 LAST = 1 << 63
 """It lies after every time, and above every address of user code."""

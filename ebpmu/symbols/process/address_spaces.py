@@ -12,7 +12,7 @@ from ebpmu.host.processes import process_ids, process_lives, status_field
 from ebpmu.host.ptrace_access import ptrace_obstacle
 from ebpmu.model.frames import ExecRecord, ExitRecord, ForkRecord, MmapRecord, SidebandRecord
 from ebpmu.model.lost_record import LostRecord
-from ebpmu.symbols.elf.binary import explain
+from ebpmu.symbols.descriptors import Descriptor, explain
 from ebpmu.symbols.options import NamingOptions
 from ebpmu.symbols.process.address_space import AddressSpace, Mapper, with_whole_path
 from ebpmu.symbols.process.comparison import ProcComparison
@@ -20,9 +20,6 @@ from ebpmu.symbols.process.copied_code import is_anonymous
 from ebpmu.symbols.process.file_cache import FileCache
 from ebpmu.symbols.process.mapping_history import MappingHistory, T
 from ebpmu.symbols.process.proc_maps import read_mappings
-from ebpmu.symbols.process.roots import Descriptor
-
-__all__ = ["AddressSpace", "AddressSpaces"]
 
 _REREAD_NS = 1_000_000_000
 _FIRST_SWEEP = 1024

@@ -8,7 +8,7 @@ from ebpmu.symbols.elf.binary import Binary
 from ebpmu.symbols.elf.reader import MAGIC
 from ebpmu.symbols.jit.files import JitFiles, dump_pid
 from ebpmu.symbols.jit.runtimes import runtime_of
-from ebpmu.symbols.process.address_spaces import AddressSpace
+from ebpmu.symbols.process.address_space import AddressSpace
 from ebpmu.symbols.process.file_cache import FileCache
 
 _ANONYMOUS = (b"//anon", b"[anon", b"[heap]", b"[stack", b"/dev/zero", b"/anon_hugepage", b"/SYSV")

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from ebpmu.model.frames import MmapRecord
+from ebpmu.symbols.descriptors import Descriptor
 from ebpmu.symbols.process.file_cache import FileCache
 from ebpmu.symbols.process.memory import holds_copy
-from ebpmu.symbols.process.roots import Descriptor
 
 _ANONYMOUS = (b"//anon", b"[anon:", b"/anon_hugepage")
 

@@ -11,9 +11,10 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from ebpmu.model.frames import VDSO_MODULE, MmapRecord
-from ebpmu.symbols.elf.binary import Binary, DebugRoots, explain, version_of
+from ebpmu.symbols.clocks import monotonic_ns_of
+from ebpmu.symbols.descriptors import Descriptor, explain, in_memory, open_regular
+from ebpmu.symbols.elf.binary import Binary, DebugRoots
 from ebpmu.symbols.elf.reader import Elf, ElfError
-from ebpmu.symbols.jit.locate import monotonic_ns_of
 from ebpmu.symbols.process.file_search import (
     OVERLAYFS_SUPER_MAGIC,
     REPLACED,
@@ -22,7 +23,7 @@ from ebpmu.symbols.process.file_search import (
 )
 from ebpmu.symbols.process.memory import holds_other_content, read_memory
 from ebpmu.symbols.process.proc_maps import DELETED, read_mappings
-from ebpmu.symbols.process.roots import Descriptor, Roots, in_memory, open_regular
+from ebpmu.symbols.process.roots import Roots
 
 MAX_FILES = 512
 _TICK_NS = 10_000_000
@@ -191,7 +192,7 @@ def _has_same_content(held: _Held) -> bool:
         return True
     with suppress(OSError, ElfError):
         if binary.file and binary.version:
-            version, page = version_of(binary.file.status()), binary.file.read(0, mmap.PAGESIZE)
+            version, page = binary.file.version(), binary.file.read(0, mmap.PAGESIZE)
             is_alike = version.size == binary.version.size and hash(page) == held.first_page_hash
             if is_alike and (build_id := Elf(binary.file).build_id()) and bytes.fromhex(build_id) in page:
                 binary.version = version

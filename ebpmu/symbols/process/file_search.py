@@ -11,15 +11,14 @@ from itertools import islice
 from ebpmu.host.processes import thread_ids
 from ebpmu.host.syscalls import syscall
 from ebpmu.model.frames import MmapRecord
-from ebpmu.symbols.jit.locate import monotonic_ns_of
+from ebpmu.symbols.clocks import monotonic_ns_of
+from ebpmu.symbols.descriptors import Descriptor, locate, locate_inside
 from ebpmu.symbols.process.proc_maps import DELETED, is_same_file, read_mappings
-from ebpmu.symbols.process.roots import Descriptor, Roots, locate, locate_inside
+from ebpmu.symbols.process.roots import Roots
 
 OVERLAYFS_SUPER_MAGIC, _BTRFS_SUPER_MAGIC, _BCACHEFS_SUPER_MAGIC = 0x794C7630, 0x9123683E, 0xCA451A4E
 _RENUMBERING = (OVERLAYFS_SUPER_MAGIC, _BTRFS_SUPER_MAGIC, _BCACHEFS_SUPER_MAGIC)
 """On these, stat gives another device than a mapping does."""
-_INODE_BITS = 0xFFFFFFFF
-"""overlayfs may put a layer's number above them."""
 _STATFS_BYTES = 120
 _MAX_THREADS, _MAX_DESCRIPTORS = 256, 1024
 REPLACED = "it was deleted or replaced before it could be opened"
@@ -98,13 +97,13 @@ class FileSearch:
             yield from map(self._roots.of, islice(thread_ids(self._mapped.pid), _MAX_THREADS))
 
     def _by_map_files(self, shown: MmapRecord) -> Descriptor | None:
-        file = locate(f"/proc/{shown.pid}/map_files/{shown.start:x}-{shown.start + shown.length:x}")
+        file = locate_mapped(shown)
         status = file.status()
         # The process may since have mapped another file there.
         if status.st_dev == self._mapped.device:
             is_same = status.st_ino == self._mapped.inode
         else:
-            path = os.readlink(b"/proc/self/fd/%d" % file.number).removesuffix(DELETED)
+            path = file.path().removesuffix(DELETED)
             is_same = path.endswith(shown.path.removesuffix(DELETED))
         return file if is_same and not self._is_newer(status, is_mapped=True) else None
 
@@ -116,7 +115,7 @@ class FileSearch:
         else:
             # Snapshots share their inode numbers, so only the process's own root tells which one it is.
             is_its_root = place[0] is self._root or place[0] is not self._roots.own
-            has_same_inode = not (status.st_ino ^ self._mapped.inode) & _INODE_BITS
+            has_same_inode = has_inode_of(status, self._mapped)
             is_same = is_its_root and has_same_inode and file_system_of(file) in _RENUMBERING
         return file if is_same and not self._is_newer(status, is_mapped) else None
 
@@ -137,10 +136,25 @@ class FileSearch:
         return is_newer
 
 
+def locate_mapped(mapped: MmapRecord) -> Descriptor:
+    """Finds the file through /proc/PID/map_files, which needs CAP_SYS_ADMIN."""
+    return locate(f"/proc/{mapped.pid}/map_files/{mapped.start:x}-{mapped.start + mapped.length:x}")
+
+
+def has_inode_of(status: os.stat_result, mapped: MmapRecord) -> bool:
+    """Compares only the low 32 bits, since overlayfs may put a layer's number above them."""
+    return not (status.st_ino ^ mapped.inode) & 0xFFFFFFFF
+
+
+def open_files(pid: int, most: int = 4096) -> Iterator[str]:
+    """Yields the links in /proc to the files that a process has open, the lowest numbers first."""
+    with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as entries:
+        yield from (entry.path for entry in islice(entries, most))
+
+
 def _open_as(shown: MmapRecord) -> Iterator[str]:
     """Yields the links of the process's descriptors that have this path, as that of a memfd does."""
-    with suppress(OSError), os.scandir(f"/proc/{shown.pid}/fd") as entries:
-        for entry in islice(entries, _MAX_DESCRIPTORS):
-            with suppress(OSError):
-                if os.readlink(os.fsencode(entry.path)).endswith(shown.path):
-                    yield entry.path
+    for link in open_files(shown.pid, _MAX_DESCRIPTORS):
+        with suppress(OSError):
+            if os.readlink(os.fsencode(link)).endswith(shown.path):
+                yield link

@@ -4,8 +4,8 @@ import mmap
 from contextlib import suppress
 
 from ebpmu.model.frames import MmapRecord
+from ebpmu.symbols.descriptors import Descriptor, locate, open_regular
 from ebpmu.symbols.elf.reader import MAGIC, Elf, ElfError
-from ebpmu.symbols.process.roots import Descriptor, locate, open_regular
 
 
 def read_memory(task: int | str, address: int, size: int) -> bytes:
