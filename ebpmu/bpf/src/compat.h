@@ -15,6 +15,7 @@
 #define DECLARE_SETTINGS(type) static const type settings = {EBPMU_SETTINGS}
 #define RAW_TP_PROGRAM
 #define PERF_EVENT_PROGRAM
+#define KPROBE_PROGRAM
 
 #else
 
@@ -34,6 +35,7 @@ typedef long long s64;
 #define DECLARE_SETTINGS(type) const volatile type settings = {}
 #define RAW_TP_PROGRAM SECTION("raw_tp")
 #define PERF_EVENT_PROGRAM SECTION("perf_event")
+#define KPROBE_PROGRAM SECTION("kprobe")
 
 char licence[] SECTION("license") = "Dual MIT/GPL";
 
@@ -60,6 +62,7 @@ HELPER(80, u64, k_bpf_get_current_cgroup_id, void);
 HELPER(109, long, k_bpf_send_signal, u32 signal);
 HELPER(112, long, k_bpf_probe_read_user, void *to, u32 size, u64 address);
 HELPER(113, long, k_bpf_probe_read_kernel, void *to, u32 size, u64 address);
+HELPER(114, long, k_bpf_probe_read_user_str, void *to, u32 size, u64 address);
 HELPER(119, long, k_bpf_read_branch_records, void *context, void *records, u32 size, u64 flags);
 HELPER(120, long, k_bpf_get_ns_current_pid_tgid, u64 device, u64 inode, void *ids, u32 size);
 HELPER(130, long, k_bpf_ringbuf_output, void *map, void *data, u64 size, u64 flags);
@@ -79,3 +82,6 @@ INLINE u32 copy_number(void)
 #define BPF_NOEXIST 1
 #define BPF_F_CURRENT_CPU 0xffffffffULL
 #define BPF_F_USER_STACK (1 << 8)
+#define BPF_RB_NO_WAKEUP 1
+#define CLONE_VM 0x100
+#define CLONE_THREAD 0x10000

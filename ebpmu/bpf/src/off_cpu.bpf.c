@@ -25,12 +25,6 @@ DECLARE_MAP(off_cpu_cpus);
 #include "python_frames.h"
 #include "stacks.h"
 
-#ifdef EBPMU_BCC
-#define KPROBE_PROGRAM
-#else
-#define KPROBE_PROGRAM SECTION("kprobe")
-#endif
-
 #define SAMPLE_WORDS (sizeof(struct off_cpu_sample) / 8)
 #define FIRST_THRESHOLD_NS 1000ULL
 #define SAMPLES_A_DOUBLING 8

@@ -20,11 +20,6 @@ DECLARE_MAP(drafts);
 #include "tasks.h"
 #include "sample_context.h"
 
-HELPER(114, long, k_bpf_probe_read_user_str, void *to, u32 size, u64 address);
-
-#define CLONE_VM 0x100
-#define CLONE_THREAD 0x10000
-#define BPF_RB_NO_WAKEUP 1
 #define MAX_ARG_STRINGS 0x7fffffff
 
 INLINE struct task *possible_target(u64 pointer)
@@ -131,7 +126,7 @@ INLINE void send_arguments(u64 stack, const struct task *task)
 	if (first <= stack || last < first)
 		return;
 	size = last - first;
-	asm volatile("" : "+r"(size));
+	OPAQUE(size);
 	if (size > MAX_ARGUMENT_BYTES)
 		size = MAX_ARGUMENT_BYTES;
 	if (k_bpf_probe_read_user(draft->text, size, first))
@@ -141,7 +136,7 @@ INLINE void send_arguments(u64 stack, const struct task *task)
 	if (of_last <= 0)
 		return;
 	size += of_last;
-	asm volatile("" : "+r"(size));
+	OPAQUE(size);
 	draft->head.is_truncated = 0;
 	if (size > MAX_ARGUMENT_BYTES) {
 		draft->head.is_truncated = 1;

@@ -19,20 +19,18 @@ DECLARE_MAP(python_codes);
 #define MOST_PYTHON_THREADS PYTHON_THREADS
 #endif
 
-#define BPF_RB_NO_WAKEUP 1
 #define FRAME_OWNED_BY_CSTACK 3 /* from 3.14 it is called FRAME_OWNED_BY_INTERPRETER */
 #define STACKREF_TAG_BITS 3ULL
 #define CHECKED_WORDS 8
 
-#define RELOADED(field) (*(volatile u64 *)&(field))
 #define PYTHON_FIELD(walk, type, name) (*(type *)((walk)->fields + (walk)->python.name))
 /* The compiler must not drop the mask, which is all that the verifier knows of the value. */
 #define MASKED(value, mask) \
 	({ \
 		u64 masked = (value); \
-		asm volatile("" : "+r"(masked)); \
+		OPAQUE(masked); \
 		masked &= (mask); \
-		asm volatile("" : "+r"(masked)); \
+		OPAQUE(masked); \
 		masked; \
 	})
 
@@ -40,7 +38,7 @@ DECLARE_MAP(python_codes);
 INLINE u64 if_negative(s64 tested, u64 value)
 {
 	tested >>= 63;
-	asm volatile("" : "+r"(tested));
+	OPAQUE(tested);
 	return tested & value;
 }
 
@@ -154,7 +152,7 @@ INLINE u64 find_python_thread(struct python_walk *walk, const struct task *task,
 	for (u64 i = 0; next_python_thread(); i++)
 		if (i == MOST_PYTHON_THREADS)
 			return 0;
-	if (RELOADED(walk->state)) {
+	if (FRESH(walk->state)) {
 		if (walk->interpreter != interpreters[1])
 			return first_word | PYTHON_SUBINTERPRETER;
 		cached->state = walk->state;
@@ -181,7 +179,7 @@ INLINE void find_string(const struct python_interpreter *python, u64 object, str
 
 INLINE u64 mixed(u64 key, u64 word)
 {
-	key = (key ^ word) * 0x9e3779b97f4a7c15ULL;
+	key = (key ^ word) * HASH_MULTIPLIER;
 	return key ^ key >> 32;
 }
 
@@ -377,13 +375,13 @@ INLINE u64 read_python_frames(u64 *context, const struct task *task, u64 *words)
 	walk->file_object = ~0ULL;
 	FENCE();
 	words[0] = find_python_thread(walk, task, cached);
-	if (!RELOADED(words[0]))
+	if (!FRESH(words[0]))
 		return 0;
 	walk->word = walk_python_frames(walk, words);
-	words[0] |= RELOADED(walk->word);
+	words[0] |= FRESH(walk->word);
 	if (has_stale_frames(walk)) {
 		words[0] |= PYTHON_BROKEN;
 		walk->count = 1;
 	}
-	return MASKED(RELOADED(walk->count) - 1, PYTHON_WORDS - 1) + 1;
+	return MASKED(FRESH(walk->count) - 1, PYTHON_WORDS - 1) + 1;
 }

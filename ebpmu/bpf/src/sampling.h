@@ -83,7 +83,7 @@ struct sample_entry {
 			u16 further_words; /* follow the callers: a fingerprint of the stack, then Python's frames */
 		};
 	};
-	/* Only stacks.bpf.c sets these. */
+	/* Only the programs that take stacks set these. */
 	u16 copy_period;     /* the stack was copied as one in this many; 0 if passed over, or RING_WAS_FULL */
 	u16 most_samples;    /* after these the stack is copied again */
 	u32 earlier_samples; /* of the entries before it with the same key */
