@@ -54,7 +54,7 @@ class RetiredNames(NamedTuple):
 
 
 class ContinuousTracer:
-    """Is a watcher for a DrainLoop. It samples from the first `drain` on, until the collector is closed."""
+    """Samples from the first `drain` until the collector is closed. It has to be a watcher of the loop."""
 
     def __init__(
         self, collector: Collector, events: list[Event], interval_seconds: float, code_bytes: int
@@ -105,7 +105,7 @@ class ContinuousTracer:
 
     @property
     def notes(self) -> list[str]:
-        """They are of the time since the last `renew`."""
+        """These notes cover the time since the last `renew`."""
         return [*self._notes_on_sampling(), *self._context.symbolizer.notes]
 
     def _notes_on_sampling(self) -> list[str]:

@@ -78,11 +78,8 @@ class CpuSamples:
                 )
             return
         for _, entry in entries:
-            event, pid, times = (
-                names[entry.event],
-                context.pid_of(entry.thread),
-                (entry.first_ns, entry.last_ns),
-            )
+            event, pid = names[entry.event], context.pid_of(entry.thread)
+            times = entry.first_ns, entry.last_ns
             stack, _ = context.symbolizer.stack(pid, entry.addresses, *times, entry.samples, event)
             stack = from_the_hit(self._events.sampling[entry.event], stack)[:1]
             self._histogram.add(event, entry.thread, stack, None, context.step, entry.samples, entry.weight)

@@ -1,4 +1,4 @@
-"""Adds the names, source lines and code that are too dear, or too early, to look up while sampling."""
+"""Adds the names, source lines and code that are too costly, or not yet known, while sampling goes on."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -17,7 +17,7 @@ _NO_LINES = "source lines are missing, since a signal interrupted their lookup"
 
 
 def finished(whole: Profile, symbolizer: Symbolizer, around_lookup: AroundLookup = nullcontext) -> Profile:
-    """The symbolizer names no more samples afterwards.
+    """Returns the complete profile. The symbolizer names no more samples afterwards.
 
     A KeyboardInterrupt in the lookup of lines, which `around_lookup` may allow, costs only the lines.
     """

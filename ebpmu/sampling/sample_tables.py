@@ -106,7 +106,7 @@ class SampleTables:
         self._samplers[read] = self._samplers[sent] if copies is None else self._samplers[read] + copies
 
     def swap(self) -> None:
-        """Moves each CPU to its other table. It must be interrupted before `take`, as a drain does."""
+        """Moves each CPU to its other table. Each CPU must be interrupted before `take`, as in a drain."""
         self._buffer = 1 - self._buffer
         for cpu in self._cpus:
             # A program that sees the new buffer must also see that `take` has emptied it.

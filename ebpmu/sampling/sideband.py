@@ -40,13 +40,13 @@ LONGEST_RECORD_BYTES = 4096 + 128
 _HEADER_BYTES = 8
 
 
-def _time_of(body: bytes) -> int:
+def time_of(body: bytes) -> int:
     return int.from_bytes(body[-8:], "little")
 
 
 def decode_sideband(kind: int, flags: int, body: bytes) -> SidebandRecord | None:
     """Returns None for a record that changes no process's code, and for tasks outside our PID namespace."""
-    time_ns, (pid, parent, tid) = _time_of(body), _TASK.unpack_from(body)
+    time_ns, (pid, parent, tid) = time_of(body), _TASK.unpack_from(body)
     if pid <= 0:
         return None
     if kind == uapi.PERF_RECORD_MMAP2:
@@ -118,7 +118,7 @@ class Sideband:
             room -= _HEADER_BYTES + len(body)
             if kind in _SIDEBAND_TYPES:
                 if room >= LONGEST_RECORD_BYTES:  # later, a short record may follow a long one that was lost
-                    fitted_ns = _time_of(body)
+                    fitted_ns = time_of(body)
                 if record := decode_sideband(kind, flags, body):
                     self._held.append(record)
             elif kind != uapi.PERF_RECORD_SAMPLE:

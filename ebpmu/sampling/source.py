@@ -107,7 +107,7 @@ class TraceContext:
             source.before_drain()
         drained = self.collector.collect()
         self.step = step_of(drained)
-        self.learn_threads(drained.threads)
+        self._learn_threads(drained.threads)
         self.follow_sideband()
         for source in sources:
             source.drain()
@@ -133,13 +133,11 @@ class TraceContext:
         for listener in self.on_sideband:
             listener(records)
 
-    def learn_threads(self, drained: Sequence[ThreadUsage]) -> None:
+    def _learn_threads(self, drained: Sequence[ThreadUsage]) -> None:
         self.drained_threads = drained
         self._drains += 1
-        if (
-            self._drains % (_LONG_DRAINS_TO_REMEMBER if self.naming.is_continuous else _DRAINS_TO_REMEMBER)
-            == 0
-        ):
+        remembered = _LONG_DRAINS_TO_REMEMBER if self.naming.is_continuous else _DRAINS_TO_REMEMBER
+        if self._drains % remembered == 0:
             self.threads, self._recent = {serial: self.threads[serial] for serial in self._recent}, set()
         for each in drained:
             self._recent.add(each.thread)

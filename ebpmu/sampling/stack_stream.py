@@ -72,10 +72,8 @@ class _StackSamples:
         cpus = {(entry.event, entry.thread, entry.first_ns): cpu for cpu, entry in entries}
         for entry, stack, cut, _, weight in self._stacks.of(entries):
             cpu, usage = cpus[entry.event, entry.thread, entry.first_ns], self._context.threads[entry.thread]
-            method, is_precise = (
-                self._events.methods[entry.event],
-                self._events.interrupts_late(entry.event, cpu),
-            )
+            method = self._events.methods[entry.event]
+            is_precise = self._events.interrupts_late(entry.event, cpu)
             address = entry.further[0] if _sets_address(method, is_precise) else 0
             head = entry.first_ns, cpu, usage.pid or 0, usage.tid or 0, method.event.name, stack[0].address
             frames = tuple(map(self._public, stack))

@@ -29,7 +29,7 @@ _NO_LIBDW = "only frame pointers are followed, which most software lacks; for wh
 
 
 class StackSum(NamedTuple):
-    """These of an entry's samples had this stack."""
+    """Sums those of an entry's samples that had one stack."""
 
     entry: SampleEntry
     stack: Stack

@@ -16,8 +16,9 @@ from ebpmu.results.series import Series, added, one_row
 class Steps:
     """Holds the steps of one part."""
 
-    def __init__(self, schema: Schema, run_began_ns: int, began_ns: int) -> None:
-        self._schema, self._run_began_ns, self._ended_ns = schema, run_began_ns, began_ns
+    def __init__(self, schema: Schema, run_began_ns: int, began_ns: int | None = None) -> None:
+        """The first part begins with the run."""
+        self._schema, self._run_began_ns, self._ended_ns = schema, run_began_ns, began_ns or run_began_ns
         self.timeline: list[Tick] = []
         self._threads = defaultdict[tuple[object, ...], Series](bytes)
         self._cpus = defaultdict[TopologyScope, Series](bytes)

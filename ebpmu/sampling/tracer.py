@@ -62,7 +62,7 @@ class Tracer:
                 )
             self.sources = [setup.open(self._context) for setup in setups]
             on_failure.pop_all()
-        self._steps = self._steps_from_now()
+        self._steps = Steps(self.collector.schema, self.collector.drained_ns)
         self.warnings = tuple(self._context.warnings)
         self.notes = (*self._context.notes, *self.warnings)
         self.descriptors = [self._context.sideband.descriptor, *self._context.ring_readers]
@@ -71,13 +71,10 @@ class Tracer:
         """Drops what was counted while we prepared, so that counts and samples cover the same time."""
         self.collect()
         self.collector.take()
-        self._steps = self._steps_from_now()
+        self._steps = Steps(self.collector.schema, self.collector.drained_ns)
         for source in self.sources:
             source.enable()
         return self.take_part()
-
-    def _steps_from_now(self) -> Steps:
-        return Steps(self.collector.schema, self.collector.drained_ns, self.collector.drained_ns)
 
     def on_wake(self, is_readable: bool) -> bool:
         if is_readable:
@@ -131,7 +128,7 @@ class Tracer:
         self._has_stopped = True
 
     def finished(self, whole: Profile, around_lookup: AroundLookup = nullcontext) -> Profile:
-        """Adds the names, source lines and code that are too dear, or too early, to look up while running."""
+        """Returns the complete profile, with its last notes, names, source lines and code."""
         # A release that knows nothing of merged threads still shows the notes.
         whole = replace(whole, notes=[*self.notes, *whole.counts.merge_notes])
         with as_our_errors():

@@ -52,7 +52,7 @@ class Kallsyms:
             if is_covered:
                 module, offset = Module(owner[0].decode(errors="backslashreplace")), address - extent.start
         else:
-            is_covered = False  # BPF programs and trampolines end nobody knows where
+            is_covered = False  # BPF programs and trampolines have no known end
         if is_covered and kind in _TEXT:
             return Frame(address, module, offset, demangler.readable(name, module.path), address - start)
         return Frame(address, module, offset)

@@ -39,7 +39,7 @@ _SERIAL = struct_of(abi.task.SIZE, abi.task.thread)
 
 
 class Pace(NamedTuple):
-    """It holds for each of the two events on each CPU."""
+    """Gives the rate of samples for each of the two events on each CPU."""
 
     frequency: int
     burst: int
@@ -47,7 +47,7 @@ class Pace(NamedTuple):
 
 
 class LastWait(NamedTuple):
-    """off_cpu_records.h explains the fields."""
+    """Describes a thread's present wait, or its last, as struct off_cpu_task does."""
 
     left_ns: int = 0
     woken_ns: int = 0

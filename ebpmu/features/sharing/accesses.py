@@ -53,7 +53,7 @@ class CalledAccess(NamedTuple):
 
 
 class SampleKey(NamedTuple):
-    """It is what a sample and its stack have in common."""
+    """Joins an access to its stack, which BPF sums apart."""
 
     event: int
     thread: int

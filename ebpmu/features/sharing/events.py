@@ -1,17 +1,23 @@
 """Chooses the events whose samples carry a data address."""
 
+import re
 from collections.abc import Sequence
 
+from ebpmu.counting.plan import EventNames
 from ebpmu.errors import UnavailableError, UsageError
 from ebpmu.events.breakpoints import EXECUTES
 from ebpmu.events.event import EVENT_AND_MASK, IBS, Encoding, Event, PerfType
 from ebpmu.events.pmus import Pmus
+from ebpmu.perf.probing import open_catalog, resolve_events
+from ebpmu.sampling.sampled_events import SAMPLING
 
 WHAT_ELSE_WORKS = (
     "--watch SYMBOL counts the accesses to a variable exactly, and -e page-faults shows the pages that "
     "threads share"
 )
+# These are page-faults, minor-faults and major-faults.
 _FAULTS = {(PerfType.SOFTWARE, config) for config in (2, 5, 6)}
+_PRECISE_NAMES = re.compile(f"mem[-_](loads|stores)|{IBS}", re.IGNORECASE)
 # Faster loads found their line in the core's own cache.
 _LEAST_LOAD_CYCLES = 30
 
@@ -68,3 +74,20 @@ def source_kind(events: Sequence[Event]) -> str:
             f"{' and '.join(examples.values())} give different kinds of address; sample them in separate runs"
         )
     return next(iter(examples))
+
+
+def address_events(names: EventNames, cpus: frozenset[int]) -> list[Event]:
+    try:
+        events = resolve_events(_precise_names(cpus) if names is None else names, SAMPLING)[0]
+    except UsageError:
+        # Only a machine that has PEBS or IBS knows these names.
+        if _PRECISE_NAMES.search(str(names)):
+            _precise_names(cpus)
+        raise
+    source_kind(events)
+    return events
+
+
+def _precise_names(cpus: frozenset[int]) -> list[str]:
+    with open_catalog() as catalog:
+        return precise_events(catalog.pmus, cpus)

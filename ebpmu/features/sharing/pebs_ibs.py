@@ -109,10 +109,8 @@ class PreciseReader:
             request = request._replace(frequency=min(FREQUENCY, max_sample_rate() or FREQUENCY))
         request, self._sideband = request._replace(streams=True), context.sideband
         methods, opener = [_precise_method(event, request) for event in events], _Opener(context.resources)
-        shared, self._has_callchain = (
-            (context.collector.programs, context.rings, context.resources),
-            request.stacks,
-        )
+        shared = context.collector.programs, context.rings, context.resources
+        self._has_callchain = request.stacks
         self.events = SampledEvents(
             methods, request._replace(streams=not program), *shared, program, opener.open
         )

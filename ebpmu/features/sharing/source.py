@@ -1,7 +1,6 @@
 """Adds data accesses to a trace: which thread used which bytes, and from which code."""
 
 import mmap
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING
 from ebpmu.counting.plan import CountingOptions, EventNames, Plan, make_plan
 from ebpmu.errors import PrivilegeError, UnavailableError, UsageError, as_our_errors
 from ebpmu.events.breakpoints import WRITES
-from ebpmu.events.event import IBS, Event, ResolvedEvent
+from ebpmu.events.event import Event, ResolvedEvent
 from ebpmu.features.sharing.accesses import (
     ACCESSES,
     AccessCount,
@@ -25,7 +24,7 @@ from ebpmu.features.sharing.accesses import (
 from ebpmu.features.sharing.bpf_accesses import access_program, decode_hits
 from ebpmu.features.sharing.data_addresses import DataAddressResolver
 from ebpmu.features.sharing.data_source import precise_access
-from ebpmu.features.sharing.events import WHAT_ELSE_WORKS, precise_events, source_kind
+from ebpmu.features.sharing.events import WHAT_ELSE_WORKS, address_events, source_kind
 from ebpmu.features.sharing.memory_events import SHOWING_ANY_WRITE, STORES, Sampled
 from ebpmu.features.sharing.pebs_ibs import PreciseReader
 from ebpmu.features.sharing.watchpoints.hits import misses_reads, watched_accesses
@@ -37,19 +36,17 @@ from ebpmu.model.counts import Sampling, refusal_lines
 from ebpmu.model.frames import Frame, Location, is_kernel_address
 from ebpmu.model.losses import Loss
 from ebpmu.model.target import Target
-from ebpmu.perf.probing import open_catalog, resolve_events
 from ebpmu.results.profile import Profile
 from ebpmu.sampling.config import Request
 from ebpmu.sampling.cpu_samples import room_for_stacks
 from ebpmu.sampling.sample_tables import SampleEntry
-from ebpmu.sampling.sampled_events import SAMPLING, TAKES_TWO, SampledEvents, method_here
+from ebpmu.sampling.sampled_events import TAKES_TWO, SampledEvents, method_here
 from ebpmu.sampling.source import SourceSetup, TraceContext
 
 if TYPE_CHECKING:
     from ebpmu.features.sharing.stack_source import AccessStacks
 
 _USUAL_LINE_BYTES = 64
-_PRECISE_NAMES = re.compile(f"mem[-_](loads|stores)|{IBS}", re.IGNORECASE)
 _SLOWDOWN = "each watched access costs the target microseconds, so trust the counts and not the timing"
 _ONLY_SAMPLED = "`sharing` only samples them, so the totals are sums of weights"
 
@@ -77,7 +74,7 @@ def data_accesses(
         raise UsageError("give events or something to watch, not both")
     watches = [] if watch is None else parse_watches(watch)
     with as_our_errors():
-        events = [] if watches else _address_events(names, chosen_cpus(target.cpus, Machine()))
+        events = [] if watches else address_events(names, chosen_cpus(target.cpus, Machine()))
     source = partial(DataAccesses, events, watches, request, launch)
     return SourceSetup(source, needs_data_mappings=True, reserve_locked_memory=room_for_stacks(request))
 
@@ -97,7 +94,7 @@ class DataAccesses:
         context.on_sideband.append(self._resolver.spaces.apply)
         if watches:
             names = watch_events(watches, target, context.collector.programs, launch)
-            events = _address_events(names, context.plan.cpus)
+            events = address_events(names, context.plan.cpus)
         kind = source_kind(events)
         self._stacks: AccessStacks | None = None
         if request.stacks:
@@ -271,23 +268,6 @@ def _blind_spot(sees_writes: bool, target: Target) -> str | None:
     if len(target.tids) == 1 and not target.pids:
         return "the target is a single thread; name its process with -p"
     return None
-
-
-def _address_events(names: str | Iterable[str] | None, cpus: frozenset[int]) -> list[Event]:
-    try:
-        events = resolve_events(_precise_names(cpus) if names is None else names, SAMPLING)[0]
-    except UsageError:
-        # Only a machine that has PEBS or IBS knows these names.
-        if _PRECISE_NAMES.search(str(names)):
-            _precise_names(cpus)
-        raise
-    source_kind(events)
-    return events
-
-
-def _precise_names(cpus: frozenset[int]) -> list[str]:
-    with open_catalog() as catalog:
-        return precise_events(catalog.pmus, cpus)
 
 
 def _line_bytes() -> int:

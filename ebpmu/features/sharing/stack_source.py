@@ -46,7 +46,6 @@ class AccessStacks:
             maps={**maps, "traps": trap_map(context.resources)},
             settings={**settings, "keeps_each": False},
         )
-        self._context = context
         self._accesses: _Accesses = {}
         self._earlier_accesses: _Accesses = {}
         """A stack can come one drain after its access."""
@@ -59,11 +58,9 @@ class AccessStacks:
 
     def expect(self, key: SampleKey, accesses: list[tuple[MemoryAccess, AccessCount]]) -> None:
         """Notes what the samples with this key have come to, so that their stacks find it."""
-        self._accesses[key] = {}
+        signs = self._accesses[key] = {}
         for access, count in accesses:
-            self._accesses[key][access] = self._accesses[key].get(access, 0) + (
-                1 if count.samples > 0 else -1
-            )
+            signs[access] = signs.get(access, 0) + (1 if count.samples > 0 else -1)
         self._samples += accesses[0][1].samples if self._is_first(key) else 0
 
     def _is_first(self, key: SampleKey) -> bool:

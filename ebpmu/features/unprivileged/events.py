@@ -25,7 +25,7 @@ def _may_open(modifiers: str) -> bool:
 
 
 def may_count_kernel_mode() -> bool:
-    """Raises PrivilegeError if not even user mode may be counted."""
+    """Tells whether kernel mode may be counted. It raises PrivilegeError if not even user mode may."""
     if filtered := filter_on("perf_event_open"):
         raise PrivilegeError(filtered)
     if not _may_open("u"):
@@ -34,7 +34,7 @@ def may_count_kernel_mode() -> bool:
 
 
 def in_user_mode(event: Event, is_sampled: bool = False) -> Event:
-    """Returns the event with :u in its name too, as perf does, lest it pass for the whole count."""
+    """Returns the event with :u in its name too, as perf does, so that nobody takes it for the whole."""
     resolved = event.resolved
     if resolved.reason or ("u" in event.modifiers and "k" not in event.modifiers):
         return event

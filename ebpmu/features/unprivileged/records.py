@@ -17,7 +17,7 @@ from ebpmu.model.frames import SidebandRecord
 from ebpmu.model.losses import Loss
 from ebpmu.model.lost_record import LostRecord
 from ebpmu.perf.ring import PerfRing, lost_count, split_records
-from ebpmu.sampling.sideband import CODE_SIDEBAND, LONGEST_RECORD_BYTES, decode_sideband
+from ebpmu.sampling.sideband import CODE_SIDEBAND, LONGEST_RECORD_BYTES, decode_sideband, time_of
 
 _TASKS = CODE_SIDEBAND | {"mmap": 0, "mmap2": 0}
 _SWITCHES = {"context_switch": 1, "sample_id_all": 1}
@@ -77,7 +77,7 @@ class Records:
             if kind == uapi.PERF_RECORD_LOST:
                 self.lost[Loss.TASK_RECORDS] += lost_count(body)
                 continue
-            time_ns = int.from_bytes(body[-8:], "little")
+            time_ns = time_of(body)
             if kind == uapi.PERF_RECORD_COMM:
                 pid, tid = _COMM.unpack_from(body)
                 self._held.append((time_ns, Change.COMM, cpu, pid, tid, decode_name(body[_COMM.size :])))

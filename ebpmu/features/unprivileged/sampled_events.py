@@ -15,11 +15,12 @@ from ebpmu.host.limits import allow_descriptors
 from ebpmu.model.counts import Sampling, refusal_lines
 from ebpmu.perf import perf_event
 from ebpmu.perf.perf_event import THIS_THREAD, Attr, EventRefusedError, exclude_flags
-from ebpmu.perf.ring import PerfRing, count_loss
+from ebpmu.perf.ring import count_loss
 from ebpmu.sampling.config import DEFAULT_STACK_BYTES, Request, SampleRate, SamplingMethod
 from ebpmu.sampling.precise_stacks import without_context_marks
 from ebpmu.sampling.sampled_events import Opened, method_here, open_sampled
 from ebpmu.sampling.unwind.architectures import HERE
+from ebpmu.sampling.unwind.copies import stack_copy
 from ebpmu.sampling.unwind.walk import StackCopy
 
 _FIELDS = uapi.PERF_SAMPLE_IP | uapi.PERF_SAMPLE_TID | uapi.PERF_SAMPLE_TIME | uapi.PERF_SAMPLE_ID
@@ -111,11 +112,9 @@ class InheritedSamples:
         attr = attr | INHERITED | {"sample_type": fields, "exclude_callchain_kernel": is_user_mode_only}
         return perf_event.open_counter(event, encoding, task, cpu, leader, attr)
 
-    def unread(self) -> list[tuple[PerfRing, range]]:
-        return [(ring.buffer, ring.buffer.unread()) for ring in self.rings.cpus.values()]
-
-    def take(self, unread: list[tuple[PerfRing, range]], lost: Counter[str]) -> Iterator[Sample]:
+    def take(self, lost: Counter[str]) -> Iterator[Sample]:
         """Frees each record's room as soon as it is read."""
+        unread = [(ring.buffer, ring.buffer.unread()) for ring in self.rings.cpus.values()]
         for ring, waiting in unread:
             position = waiting.start
             while position < waiting.stop:
@@ -137,7 +136,7 @@ class InheritedSamples:
             return Sample(event, pid, tid, address, (), False, time_ns, weight, None)
         (depth,) = unpack_from("Q", body, at)
         callchain = tuple(without_context_marks(unpack_from(f"{depth}Q", body, at + 8)))
-        copy = _stack_copy(body, at + 8 + 8 * depth) if self._has_copies else None
+        copy = _decode_copy(body, at + 8 + 8 * depth) if self._has_copies else None
         return Sample(event, pid, tid, address, callchain, interrupts_late, time_ns, weight, copy)
 
     def disable(self) -> None:
@@ -156,12 +155,11 @@ class InheritedSamples:
                 )
 
 
-def _stack_copy(body: bytes, at: int) -> StackCopy | None:
+def _decode_copy(body: bytes, at: int) -> StackCopy | None:
     """Returns None for a 32-bit program, and for a task without user registers."""
     if unpack_from("Q", body, at) != (uapi.PERF_SAMPLE_REGS_ABI_64,):
         return None
     recorded, at = _REGISTERS.unpack_from(body, at + 8), at + 8 + _REGISTERS.size
     (room,) = unpack_from("Q", body, at)
     filled = min(room, int.from_bytes(body[-8:], "little"))
-    memory = body[at + 8 : at + 8 + filled]
-    return StackCopy([recorded[place] for place in HERE.places], memory, 0 < filled == room, ())
+    return stack_copy(recorded, body[at + 8 : at + 8 + filled], room)

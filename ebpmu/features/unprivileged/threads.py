@@ -54,7 +54,7 @@ class FollowedThread:
     cpu_ns: int = 0
     switches: int = 0
     migrations: int = 0
-    """These three are since the last drain."""
+    """This and the two fields above count from the last drain."""
     drained_cpu_ns: int = 0
     readings: dict[int, Reading] = field(default_factory=dict)
 

@@ -60,15 +60,12 @@ class InheritedTracer:
         self.warnings, self.notes = tuple(warnings), (*warnings, *plan.notes)
         self._histogram, self._precise = Histogram(), PreciseStacks()
         self._deepest = Machine().sysctl("kernel.perf_event_max_stack")
-        self._steps = self._steps_from_now()
-
-    def _steps_from_now(self) -> Steps:
-        return Steps(self.collector.schema, self.collector.drained_ns, self.collector.drained_ns)
+        self._steps = Steps(self.collector.schema, self.collector.drained_ns)
 
     def start(self) -> Profile:
         """Leaves out the time in which we prepared."""
         self.collector.read()
-        self._steps = self._steps_from_now()
+        self._steps = Steps(self.collector.schema, self.collector.drained_ns)
         return self.take_part()
 
     def on_wake(self, is_readable: bool) -> bool:
@@ -77,7 +74,7 @@ class InheritedTracer:
         return True
 
     def _read_samples(self) -> None:
-        samples = self._events.take(self._events.unread(), self.collector.lost)
+        samples = self._events.take(self.collector.lost)
         while batch := list(islice(samples, BATCH if self._unwinder else _BATCH_WITHOUT_COPIES)):
             self.collector.follow()  # it then has all that came before these samples
             if self._unwinder:

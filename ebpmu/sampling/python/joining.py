@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from ebpmu.model.cuts import Cut
 from ebpmu.model.frames import JIT_MODULE, Frame, is_kernel_address
+from ebpmu.sampling.precise_stacks import Stack
 from ebpmu.sampling.python.builds import EVAL, Build
-
-Stack = tuple[Frame, ...]
 
 _TRAMPOLINE = "py::"
 _HANDLER = "_TAIL_CALL_"

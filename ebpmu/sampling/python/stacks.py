@@ -10,9 +10,10 @@ from ebpmu.host import uapi
 from ebpmu.host.processes import status_field
 from ebpmu.model.cuts import Cut
 from ebpmu.model.frames import Frame
+from ebpmu.sampling.precise_stacks import Stack
 from ebpmu.sampling.python.codes import RING_BYTES, Codes
 from ebpmu.sampling.python.from_memory import Interpreter
-from ebpmu.sampling.python.joining import PythonFrames, Stack, eval_positions, joined
+from ebpmu.sampling.python.joining import PythonFrames, eval_positions, joined
 from ebpmu.sampling.python.processes import MAX_PROCESSES, PythonProcesses
 from ebpmu.sampling.source import TraceContext
 from ebpmu.symbols.process.memory import read_memory

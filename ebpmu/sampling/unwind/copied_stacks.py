@@ -26,7 +26,7 @@ _CONTINUOUS_RING_BYTES = 1 << 20
 class CopiedStacks:
     def __init__(self, stack_bytes: int, ring_map: Map, ring_bytes: int, context: TraceContext) -> None:
         self._context, is_continuous = context, context.naming.is_continuous
-        # There a drain would come too late for the files of a process that lives only some seconds.
+        # In the exporter each copy wakes us, since a drain would be too late for a short process's files.
         ring_bytes = _CONTINUOUS_RING_BYTES if is_continuous else ring_bytes
         self._rings = StackRings(
             list(context.rings.cpus), stack_bytes, ring_map, ring_bytes, is_continuous, context.resources

@@ -2,7 +2,7 @@
 
 import select
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import dropwhile
 
@@ -111,11 +111,12 @@ class StackRings:
             return entry, pid, None
         filled = min(room, int.from_bytes(ring.read(position + size - 8, 8), "little"))
         memory = ring.read(position + _START.size + len(head), filled)
-        return (
-            entry,
-            pid,
-            StackCopy([recorded[place] for place in HERE.places], memory, 0 < filled == room, ()),
-        )
+        return entry, pid, stack_copy(recorded, memory, room)
+
+
+def stack_copy(recorded: Sequence[int], memory: bytes, room: int) -> StackCopy:
+    """Takes a sample's registers in perf's order, its stack, and the room that the record had for that."""
+    return StackCopy([recorded[place] for place in HERE.places], memory, 0 < len(memory) == room, ())
 
 
 def sampled(entry: SampleEntry, pid: int, copy: StackCopy | None, interrupts_late: bool) -> Sampled | None:

@@ -18,7 +18,7 @@ _PERIODS_TO_STAND_ALONE = 4
 
 
 class Share(NamedTuple):
-    """These samples have the entry's stack. Without `user` its callers are those by frame pointers."""
+    """Holds some or all of an entry's samples. Without `user` their callers come from frame pointers."""
 
     entry: SampleEntry
     interrupts_late: bool

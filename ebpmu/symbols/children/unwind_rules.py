@@ -38,10 +38,8 @@ free.restype = None
 
 frame, start, end, is_signal, count = c_void_p(), c_uint64(), c_uint64(), c_bool(), c_size_t()
 room, operations = (DwarfOp * 3)(), POINTER(DwarfOp)()
-ROW_RESULTS, OPERATION_RESULTS = (
-    (byref(start), byref(end), byref(is_signal)),
-    (byref(operations), byref(count)),
-)
+ROW_RESULTS = byref(start), byref(end), byref(is_signal)
+OPERATION_RESULTS = byref(operations), byref(count)
 
 
 def found_operations() -> Operations:
@@ -90,10 +88,8 @@ class Tables:
         if found := row_at(self._eh_frame, address, wanted):
             return found
         if self._may_have_dwarf:
-            self._dwarf, self._may_have_dwarf = (
-                libdw.dwarf_begin_elf(self._files[1], DWARF_C_READ, None),
-                False,
-            )
+            self._dwarf = libdw.dwarf_begin_elf(self._files[1], DWARF_C_READ, None)
+            self._may_have_dwarf = False
         return row_at(libdw.dwarf_getcfi(self._dwarf), address, wanted)
 
     def close(self) -> None:

@@ -106,7 +106,7 @@ class AddressSpaces(Generic[T]):
         replaced_ns = {
             record.pid: record.time_ns for record in records if isinstance(record, ExecRecord | ForkRecord)
         }
-        # All the records are older than the first look at /proc, and a process that has gone is dear to ask.
+        # All the records are older than the first look at /proc, and asking about an ended process is slow.
         root_of, obstacle_of = cache(self.files.roots.of_process), cache(ptrace_obstacle)
         for record in records:
             spaces = self._by_pid.get(record.pid)

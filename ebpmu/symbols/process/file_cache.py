@@ -1,4 +1,4 @@
-"""Holds mapped files open from when they can still be had, and notices when they get other content."""
+"""Opens mapped files before they can be deleted, holds them, and notices when their content changes."""
 
 import functools
 import mmap
