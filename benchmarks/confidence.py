@@ -1,12 +1,9 @@
-"""Gives a median its confidence interval, with no assumption about how the rounds are distributed."""
+"""Gives each figure, and the ratio of two, a 95% confidence interval."""
 
-import statistics
 from collections.abc import Sequence
-from itertools import accumulate
-from math import comb
 from typing import NamedTuple
 
-_CONFIDENCE = 0.95
+from ebpmu.features.overhead.median import median_with_interval
 
 
 class Estimate(NamedTuple):
@@ -20,12 +17,7 @@ class Estimate(NamedTuple):
 
 
 def median_of(rounds: Sequence[float]) -> Estimate:
-    """The interval's ends are two of the rounds. With fewer than six they are the extremes, and less sure."""
-    ordered, count = sorted(rounds), len(rounds)
-    # Each round is below the true median with a chance of a half.
-    chances = accumulate(comb(count, below) / 2**count for below in range(count))
-    rank = max(1, sum(2 * chance <= 1 - _CONFIDENCE for chance in chances))
-    return Estimate(statistics.median(ordered), ordered[rank - 1], ordered[-rank])
+    return Estimate(*median_with_interval(rounds))
 
 
 def ratio_of(ours: Estimate, peer: Estimate) -> Estimate | None:

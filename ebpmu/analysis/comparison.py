@@ -14,7 +14,7 @@ from ebpmu.analysis.hotspots import (
 )
 from ebpmu.analysis.switches import has_switches, ranked_user_functions
 from ebpmu.analysis.variation import are_equally_long, is_repeatable, relative_change
-from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT
+from ebpmu.model.waits import WAIT_EVENTS
 from ebpmu.results.columns import Column, Quantity, columns_of
 from ebpmu.results.profile import Profile
 
@@ -106,9 +106,7 @@ def _column_pairs(old: Profile, new: Profile) -> Iterator[tuple[Column | None, C
     """Pairs the columns of the same event, however it was spelt."""
 
     def identity(column: Column) -> str:
-        if column.kind == Quantity.TIME and not (
-            column.event and column.event.canonical in (OFF_CPU_EVENT, RUN_QUEUE_EVENT)
-        ):
+        if column.kind == Quantity.TIME and not (column.event and column.event.canonical in WAIT_EVENTS):
             return "cpu"
         return column.event.canonical if column.event else column.key
 

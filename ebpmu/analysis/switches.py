@@ -7,7 +7,7 @@ from ebpmu.analysis.functions import Functions
 from ebpmu.analysis.hotspots import Hotspot, ranked_from
 from ebpmu.model.counts import is_of_scheduler
 from ebpmu.model.frames import Frame
-from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT
+from ebpmu.model.waits import WAIT_EVENTS
 from ebpmu.results.profile import Profile
 
 _SCHEDULER = re.compile(
@@ -17,11 +17,7 @@ _SCHEDULER = re.compile(
 
 def is_wait(profile: Profile, event: str) -> bool:
     """Tells whether the event's samples are waits, each with a length of its own."""
-    return any(
-        each.canonical in (OFF_CPU_EVENT, RUN_QUEUE_EVENT)
-        for each in profile.counts.events
-        if each.name == event
-    )
+    return any(each.canonical in WAIT_EVENTS for each in profile.counts.events if each.name == event)
 
 
 def has_switches(profile: Profile, event: str) -> bool:

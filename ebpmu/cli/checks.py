@@ -27,6 +27,7 @@ from ebpmu.model.target import Target
 from ebpmu.perf.probing import open_catalog, why_uncountable
 
 _WATCHDOG = "it holds one counter; if events are being estimated, run `sysctl kernel.nmi_watchdog=0`"
+WITHOUT_ROOT = "without root"
 _KTHREADD = 2
 _PAGES = 10_000
 _TURNS = 10
@@ -102,7 +103,7 @@ def run_checks(machine: Machine, events: list[str] | None = None) -> Iterator[Ch
 
 
 def _without_root() -> Check:
-    name = "without root"
+    name = WITHOUT_ROOT
     try:
         modes = "in user and kernel mode" if may_count_kernel_mode() else "in user mode"
     except Error as error:

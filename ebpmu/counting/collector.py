@@ -63,11 +63,8 @@ class WaitMeter(Protocol):
 class TracepointMeter(Protocol):
     """Counts the tracepoints that have no counter. It is in `features/tracepoints`."""
 
-    def before_drain(self) -> None:
-        """Ends the interval of the hits."""
-
     def add_hits(self, drained: Drained) -> Drained:
-        """Returns a drain with the hits of that interval."""
+        """Returns a drain with the hits of its interval."""
 
 
 class Collector:
@@ -165,8 +162,6 @@ class Collector:
             containers = self.programs.containers
             version = containers.version
             meter = self.wait_meter
-            if self._tracepoints:
-                self._tracepoints.before_drain()
             drained = self.programs.drain(meter.cut if meter else None)
             if meter:
                 drained = meter.add_waits(drained, self._sum)
@@ -208,7 +203,7 @@ class Collector:
             sleepers=sleepers,
             slept_ns=slept_ns,
             io_waits=unread_io,
-            times=self._stopwatch.lap(seconds, bool(total.threads)) if self._stopwatch else None,
+            times=self._stopwatch.lap(seconds, total.threads) if self._stopwatch else None,
         )
 
     def put_back(self, counts: Counts) -> None:

@@ -26,7 +26,7 @@ from ebpmu.model.counts import (
     Usage,
 )
 from ebpmu.model.grouping import TopologyScope
-from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT
+from ebpmu.model.waits import WAIT_EVENTS
 from ebpmu.perf.cpu_counters import CpuCounters
 from ebpmu.perf.groups import arrange, try_on_cpus
 from ebpmu.perf.perf_event import EventRefusedError
@@ -67,7 +67,7 @@ class CounterSet:
         self._hook_positions = {hook: self.first_hook + READING_FIELDS * at for at, hook in enumerate(hooks)}
         self.empty: Usage = (0,) * (self.first_hook + READING_FIELDS * len(hooks))
         wait_columns = []
-        for name in (OFF_CPU_EVENT, RUN_QUEUE_EVENT) if plan.wait_events else ():
+        for name in WAIT_EVENTS if plan.wait_events else ():
             wait_columns.append(
                 EventColumn(EventInfo(name, name, name, None, None, "ns"), (len(self.empty),))
             )

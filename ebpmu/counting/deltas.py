@@ -29,7 +29,7 @@ _NO_TASK = (0, 0, 0, 0, None, None, "")
 class Deltas:
     def __init__(self, maps: dict[str, Map], usage: Struct, fill_times: Callable[[Usage], Usage]) -> None:
         self._maps = maps["deltas_0"], maps["deltas_1"]
-        self._scopes: list[TopologyScope] = []
+        self.scopes: list[TopologyScope] = []
         self._fill_times = fill_times
         delta_bytes = delta.usage.offset + usage.size
         self._delta_head = struct_of(delta_bytes, *_IDS, delta.exiting, delta.only_thread)
@@ -37,9 +37,9 @@ class Deltas:
 
     def number_of(self, scope: TopologyScope) -> int:
         """Returns the number that stands for a topology scope in the kernel's keys."""
-        if scope not in self._scopes:
-            self._scopes.append(scope)
-        return self._scopes.index(scope)
+        if scope not in self.scopes:
+            self.scopes.append(scope)
+        return self.scopes.index(scope)
 
     def take(
         self, buffer: int, slots: Iterable[Slot], nested_ids: dict[int, tuple[int, int]], origins_of: _Origins
@@ -63,7 +63,7 @@ class Deltas:
             path, container = origins[cgroup]
             identity = (thread, process, sequence, leader_since_ns, tid, pid, name_of(name), path)
             taken.append(
-                ThreadUsage(*identity, self._scopes[scope], exited != 0, only_thread != 0, used, container)
+                ThreadUsage(*identity, self.scopes[scope], exited != 0, only_thread != 0, used, container)
             )
         return taken
 
@@ -83,5 +83,5 @@ class Deltas:
             path, container = origins[cgroup]
             read = reduce(add_usage, own) if len(own) <= _FEW_USAGES else sum_usage(own[0], own[1:])
             used = self._fill_times(read)
-            taken.append(ThreadUsage(*_NO_TASK, path, self._scopes[scope], False, False, used, container))
+            taken.append(ThreadUsage(*_NO_TASK, path, self.scopes[scope], False, False, used, container))
         return taken

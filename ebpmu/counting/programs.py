@@ -4,7 +4,7 @@ import itertools
 import os
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from struct import Struct, unpack_from
 from typing import NamedTuple
@@ -62,7 +62,15 @@ _TARGET_MAPS = ("control", "tasks", "initial_targets", "target_cgroup")
 # There is a ring for new cgroups and one for nested ids, and Python's mmap duplicates each one's descriptor.
 _RING_DESCRIPTORS_A_CPU = 4
 # The wait is counted in tries, since a clock would also run while we ourselves are stopped.
-_FLUSH_TRIES, _FLUSH_PAUSE_SECONDS = 500, 0.0002
+_TRIES, _PAUSE_SECONDS = 500, 0.0002
+
+
+def patient_tries() -> Iterator[None]:
+    """Yields for each try at something that a preempted program holds up."""
+    for _ in range(_TRIES):
+        yield
+        # Yielding the CPU would not let that task run if we have the higher priority.
+        time.sleep(_PAUSE_SECONDS)
 
 
 class Drained(NamedTuple):
@@ -94,6 +102,8 @@ class CountingPrograms:
         kinds = read_kinds(counters.events, counters.faults)
         self._fill_times = times_filler(kinds)
         self._deltas = Deltas(self._maps, self._usage, self._fill_times)
+        self.cpus_map, self.scopes = self._maps["cpus"], self._deltas.scopes
+        """Other programs find their CPU's buffer and scope in the map. A scope is an index into the list."""
         self._slots = FastSlots(self._maps["fast_slots"], self._usage, resources)
         self._new_cgroups = CgroupRecords(len(counters.cpus), resources)
         for cpu in counters.cpus if plan.counts else ():
@@ -126,12 +136,17 @@ class CountingPrograms:
         self._buffer = 0
         self._stamps = itertools.count(1)
         self._counting: set[int] = set()
+        self.started_cpus: set[int] = set()
         self._losses, self._missed_switch_ns = self.losses_so_far(), 0
         self.started_ns = time.monotonic_ns()
         counter_set.shared.start()
         # A CPU that has come online since the counters were opened is picked up by the first drain.
         for cpu in counters.cpus if plan.counts else ():
             self._start(cpu)
+
+    @property
+    def drained_buffer(self) -> int:
+        return 1 - self._buffer
 
     def _attach(
         self, hooks: list[str], pattern: NamePattern | None, targets: InitialTargets, resources: ExitStack
@@ -186,6 +201,7 @@ class CountingPrograms:
             self._coverage.start(cpu)
         if self.is_paused or self._flush(cpu, abi.FLUSH_START):
             self._counting.add(cpu)
+            self.started_cpus.add(cpu)
 
     def _stop(self, cpu: int) -> None:
         abi.cpu_state.counting.write(self._cpu_states, 0, base=cpu * abi.cpu_state.SIZE)
@@ -199,11 +215,9 @@ class CountingPrograms:
         preempted there: a real-time task can then keep it off its CPU for any time.
         """
         flush = self._programs["flush"]
-        for _ in range(_FLUSH_TRIES):
+        for _ in patient_tries():
             if not (declined := flush.run_on(cpu, action, self._buffer, next(self._stamps))):
                 return declined is not None
-            # Yielding would not let that task run if we have the higher priority.
-            time.sleep(_FLUSH_PAUSE_SECONDS)
         if action != abi.FLUSH_SWAP:
             return False
         return flush.run_on(cpu, abi.FLUSH_FORCE, self._buffer, next(self._stamps)) == 0

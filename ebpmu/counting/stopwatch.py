@@ -2,11 +2,11 @@
 
 import os
 import resource
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from ebpmu.host.processes import read_or_empty
-from ebpmu.model.counts import DURATION_TIME, SYSTEM_TIME, TOOL_EVENTS, USER_TIME, EventColumn
+from ebpmu.model.counts import DURATION_TIME, SYSTEM_TIME, TOOL_EVENTS, USER_TIME, EventColumn, ThreadUsage
 from ebpmu.model.target import Target
 from ebpmu.results.metric import AnyColumn
 
@@ -42,15 +42,21 @@ class Stopwatch:
         elif target.spawner:
             note = "known once the command has ended, with the children that it waited for"
         elif target.by_id:
-            note = f"of the named tasks without their children, while they live, {_IN_TICKS}"
+            note = f"known while the named tasks live and no descendant is counted, {_IN_TICKS}"
         else:
             note = "from cpu.stat; rows have none" if target.cgroups else f"from /proc/stat, {_IN_TICKS}"
         return EventColumn(replace(column.event, reason=reason, note=note), ())
 
-    def lap(self, seconds: float, has_run: bool) -> dict[str, int]:
-        """Returns the times that are known, of a lap in which the target `has_run` or not."""
-        self._undone = self._before, self._has_run
-        return {DURATION_TIME: round(seconds * 1e9), **self._cpu_times(has_run)}
+    def lap(self, seconds: float, threads: Collection[ThreadUsage]) -> dict[str, int]:
+        """Returns the times that are known, of a lap in which these threads have run."""
+        self._undone, target = (self._before, self._has_run), self._target
+        times = self._cpu_times(bool(threads))
+        # /proc leaves out the descendants, which the other events have.
+        if target.pids and any(
+            each.pid not in target.pids and each.tid not in target.tids for each in threads
+        ):
+            times = {}
+        return {DURATION_TIME: round(seconds * 1e9), **times}
 
     def undo_lap(self) -> None:
         self._before, self._has_run = self._undone

@@ -218,7 +218,8 @@ class Catalog:
                 return UsageError(f"this machine has no PMU {name!r}; it has {known}{hint}")
         candidates = [*tracepoints, *(resolved.canonical for resolved in self.named_events())]
         looks_like_vendors = re.search("[._]|::", name) or name.isupper()
-        if owners := [known for known in self.tracepoints.names if known.endswith(f":{name}")]:
+        endings = f":{name}", f":{name.replace('.', ':', 1)}"
+        if owners := [known for known in self.tracepoints.names if f":{known}".endswith(endings)]:
             return UsageError(f"unknown event {name!r}; did you mean {', '.join(owners)}?")
         lack = sources.advice_on_unknown_name if looks_like_vendors else None
         return _unknown(name, candidates + self.vendor.nearby_names(name), lack)

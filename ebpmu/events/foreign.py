@@ -32,6 +32,7 @@ _FORMS = {
 _ANY_FORM = re.compile("|".join(f"({form})" for form in _FORMS), re.IGNORECASE)
 # Terms stand between two slashes, and name no event.
 _TERMS = re.compile(r"(?<=\w/)[^/:]*/")
+_SHELL_BRACES = re.compile(r"(?<![\w:])\w+:\w*\{")
 _WORDS = re.compile(r"[^\s,{}]+")
 
 
@@ -40,6 +41,10 @@ def _without_commas(terms: re.Match[str]) -> str:
 
 
 def refuse_foreign_forms(text: str) -> None:
+    if braces := _SHELL_BRACES.search(text[:MAX_TEXT_LENGTH]):
+        raise UsageError(
+            f"the brace in {braces[0]!r} would begin a group; write each name in full, or use * or ?"
+        )
     for word in _WORDS.findall(_TERMS.sub(_without_commas, text[:MAX_TEXT_LENGTH])):
         if form := _ANY_FORM.match(word):
             raise UsageError(f"{word.replace(';', ',')!r} {list(_FORMS.values())[(form.lastindex or 1) - 1]}")

@@ -14,7 +14,7 @@ BUCKET_ENDS_NS = (1000, *(1000 * start << power for power in range(22) for start
 """A bucket has the waits that are shorter than its end. One more bucket has all longer ones."""
 NO_WAITS: WaitSums = (0,) * (FIRST_BUCKET + len(BUCKET_ENDS_NS) + 1)
 
-OFF_CPU_EVENT, RUN_QUEUE_EVENT = "off-cpu", "run-queue"
+WAIT_EVENTS = OFF_CPU_EVENT, RUN_QUEUE_EVENT = "off-cpu", "run-queue"
 
 
 class Cause(StrEnum):

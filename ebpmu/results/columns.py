@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ebpmu.errors import UsageError
 from ebpmu.events.syntax import folded
 from ebpmu.model.counts import CPU_NS, TOOL_EVENTS, EventInfo, Positions, is_tracepoint
-from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT
+from ebpmu.model.waits import WAIT_EVENTS
 from ebpmu.results.counts import Schema
 from ebpmu.results.metric import DerivedColumn
 from ebpmu.results.row import RowData
@@ -31,9 +31,16 @@ class Column(NamedTuple):
     is_exact: Callable[[RowData], bool]
     event: EventInfo | None = None
 
+    @property
+    def is_wait(self) -> bool:
+        """Whether it is a sum of waits, which if it is not exact is a lower bound."""
+        return self.kind == Quantity.WAIT or (self.event is not None and self.event.canonical in WAIT_EVENTS)
+
 
 def _at(key: str, title: str, kind: Quantity, positions: Positions, event: EventInfo | None = None) -> Column:
     def is_exact(row: RowData) -> bool:
+        if event and event.canonical in WAIT_EVENTS and row.layout.lacks_waits:
+            return False
         return coverage_at(row.usage, positions) == row.layout.counted_share == 1.0
 
     return Column(key, title, kind, lambda row: count_at(row.usage, positions), is_exact, event)
@@ -43,7 +50,7 @@ def _of_tool(event: EventInfo) -> Column:
     def value(row: RowData) -> int | None:
         return row.times.get(event.canonical) if row.times else None
 
-    return Column(event.name, event.name, Quantity.COUNT, value, lambda _: True, event)
+    return Column(event.name, event.name, Quantity.TIME, value, lambda _: True, event)
 
 
 def _of_metric(column: DerivedColumn) -> Column:
@@ -79,18 +86,18 @@ BLOCKED, THROTTLED = _of_waits("blocked", "blocked_ns"), _of_waits("throttled", 
 P50, P99 = _of_percentile(50), _of_percentile(99)
 WAIT_COLUMNS = (RUN_QUEUE, IO_WAIT, BLOCKED, THROTTLED, P50, P99)
 MOST_TRACEPOINT_COLUMNS = 8
-_WAIT_EVENTS = OFF_CPU_EVENT, RUN_QUEUE_EVENT
 
 
 def _is_clock(column: Column) -> bool:
-    return column.kind == Quantity.TIME and not (column.event and column.event.canonical in _WAIT_EVENTS)
+    is_other_time = column.event and column.event.canonical in (*WAIT_EVENTS, *TOOL_EVENTS)
+    return column.kind == Quantity.TIME and not is_other_time
 
 
 def columns_of(schema: Schema) -> list[Column]:
     """Returns the columns to show. CPU time comes first, unless a clock event already shows it."""
     columns = []
     for event, positions, _ in schema.layout.columns:
-        is_time = positions == (CPU_NS,) or event.canonical in _WAIT_EVENTS
+        is_time = positions == (CPU_NS,) or event.canonical in WAIT_EVENTS
         kind = Quantity.TIME if is_time else Quantity.COUNT
         is_tool = event.canonical in TOOL_EVENTS
         columns.append(_of_tool(event) if is_tool else _at(event.name, event.name, kind, positions, event))

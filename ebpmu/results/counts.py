@@ -157,7 +157,7 @@ class Counts:
 
     @cached_property
     def _layout(self) -> Layout:
-        return self.schema.layout.with_pauses(self.lost, self.seconds)
+        return self.schema.layout.with_losses(self.lost, self.seconds)
 
     def _unscoped(self, part: str) -> RowData:
         return RowData(self._layout, self.schema.layout.seen_at(None, self.sum_of(part).usage))

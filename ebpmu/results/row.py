@@ -14,7 +14,7 @@ from ebpmu.model.counts import (
     Usage,
 )
 from ebpmu.model.features import FEATURES
-from ebpmu.model.losses import Loss
+from ebpmu.model.losses import Loss, lacks_waits
 from ebpmu.results.metric import AnyColumn, metrics_of
 from ebpmu.results.scaling import count_at, coverage_at
 from ebpmu.results.waits import RowWaits
@@ -38,13 +38,16 @@ class Layout:
         self.derived = tuple(column for metric in self.metrics.values() for column in metric.columns)
         self.counted_share = 1.0
         """The usages were counted in this share of their time, and have been scaled up to all of it."""
+        self.lacks_waits = False
 
-    def with_pauses(self, lost: Mapping[str, int], seconds: float) -> "Layout":
+    def with_losses(self, lost: Mapping[str, int], seconds: float) -> "Layout":
         """Returns the layout for the rows of a time with these losses."""
-        if Loss.PAUSED_COUNTING not in lost:
+        if Loss.PAUSED_COUNTING not in lost and not lacks_waits(lost):
             return self
         layout = copy(self)
-        layout.counted_share = max(0.0, 1 - lost[Loss.PAUSED_COUNTING] / 1000 / seconds)
+        layout.lacks_waits = lacks_waits(lost)
+        if Loss.PAUSED_COUNTING in lost:
+            layout.counted_share = max(0.0, 1 - lost[Loss.PAUSED_COUNTING] / 1000 / seconds)
         return layout
 
     def seen_at(self, level: str | None, usage: Usage) -> Usage:

@@ -181,7 +181,7 @@ def _total(view: View, counts: Counts, column: Column, name_width: int, width: i
     if history[-1] is None:
         value = f"{formatting.NOT_AVAILABLE}  "
     else:
-        mark = "" if column.is_exact(total) else formatting.inexact_mark(column.kind)
+        mark = "" if column.is_exact(total) else formatting.inexact_mark(column)
         value = mark + rate_text(history[-1], column.kind) + ("/s" if column.kind == Quantity.COUNT else "% ")
     remark = ""
     if column.kind == Quantity.TIME and not is_of_waits(column):

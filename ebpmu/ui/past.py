@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ebpmu.model.counts import sum_usage
 from ebpmu.model.losses import lacks_waits
-from ebpmu.model.waits import NO_WAITS, OFF_CPU_EVENT, RUN_QUEUE_EVENT, blocked_for
+from ebpmu.model.waits import NO_WAITS, WAIT_EVENTS, blocked_for
 from ebpmu.results.columns import Column, Quantity
 from ebpmu.results.counts import Counts
 from ebpmu.results.row import RowData
@@ -58,7 +58,7 @@ def _counted(column: Column) -> str | None:
 
 def is_of_waits(column: Column) -> bool:
     """Tells whether it is an event of `trace --off-cpu`, whose time is no CPU time."""
-    return _counted(column) in (OFF_CPU_EVENT, RUN_QUEUE_EVENT)
+    return _counted(column) in WAIT_EVENTS
 
 
 class Past(Protocol):

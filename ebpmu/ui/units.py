@@ -32,7 +32,7 @@ def cell_text(column: Column, row: RowData, seconds: float) -> str:
     value = column.value(row)
     if value is None:
         return NOT_AVAILABLE
-    mark = "" if column.is_exact(row) else inexact_mark(column.kind)
+    mark = "" if column.is_exact(row) else inexact_mark(column)
     if column.kind == Quantity.RATIO:
         return mark + (f"{value:.2f}" if value < 100 else short_number(value))
     if column.kind == Quantity.LATENCY:

@@ -13,9 +13,9 @@ from http.client import HTTPConnection
 
 import pytest
 
-from ebpmu.agent.collect import export_plan
 from ebpmu.agent.connections import MAX_CONNECTIONS
 from ebpmu.agent.endpoints import Endpoints
+from ebpmu.agent.plan import export_plan
 from ebpmu.agent.server import Address, Server
 from ebpmu.counting.collector import Collector
 from ebpmu.counting.plan import CountingOptions

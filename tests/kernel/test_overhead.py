@@ -2,7 +2,10 @@
 
 import json
 import os
+import re
 import statistics
+import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -131,6 +134,18 @@ def test_metrics_and_history_past_the_budget_are_marked_and_never_fall(puppet, t
     report = ebpmu("report", tmp_path).stdout
     assert "counts and CPU times are estimates" in report
     assert next(line for line in report.splitlines() if "[total]" in line).split()[0].startswith("~")
+    assert re.search(r">[\d.,]+ ms +\[total\]", report), "the paused run-queue time is a lower bound"
+
+
+def test_the_exporter_starts_at_idle_priority_and_where_it_cannot_time_a_switch():
+    export = "export", "--listen", "127.0.0.1:0", "-e", "page-faults", "--", "true"
+    without_nice = "setpriv", "--bounding-set=-sys_nice", "prlimit", "--nice=0"
+    assert "left out" not in ebpmu(*export, prefix=("chrt", "--idle", "0", *without_nice)).stderr
+    script = "import sys; from ebpmu.cli.main import main; sys.executable = '/nonexistent'; sys.exit(main())"
+    ended = subprocess.run(
+        [sys.executable, "-c", script, *export], capture_output=True, text=True, check=True
+    )
+    assert "the metrics of overhead are left out" in ended.stderr
 
 
 def test_what_a_budget_cannot_limit_is_refused():

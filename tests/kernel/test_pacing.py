@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from ebpmu.agent import pacing
-from ebpmu.agent.collect import export_plan
+from ebpmu.agent.plan import export_plan
 from ebpmu.counting.collector import Collector
 from ebpmu.counting.loop import DrainLoop
 from ebpmu.counting.plan import CountingOptions

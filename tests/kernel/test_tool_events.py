@@ -85,6 +85,20 @@ def test_a_process_a_cgroup_and_the_machine_have_the_times_of_the_interval(new_c
     assert of_all["user_time"] > 0
 
 
+def test_a_process_has_no_times_beside_the_counts_of_its_descendants(puppet):
+    with (
+        library.Session(TIMES, pid=puppet.pid) as family,
+        library.Session(TIMES, pid=puppet.pid, inherit=False) as alone,
+    ):
+        puppet.do("fork spin 30 end")
+        assert family.read().totals["user_time"] is None
+        assert alone.read().totals["user_time"] <= 2 * TICK_NS
+
+
+def test_the_exporter_refuses_them():
+    assert "use `stat`" in ebpmu("export", "--listen", "127.0.0.1:0", "-e", "user_time", status=2).stderr
+
+
 def test_where_the_kernel_keeps_none_a_reason_is_given():
     with library.Session(TIMES, comm="nobody*") as counting:
         time.sleep(0.001)

@@ -37,6 +37,20 @@ def _beside_perf(pattern, names, command, tmp_path):
     return row["counts"], perf_totals(output.read_text())
 
 
+def test_a_drain_cuts_the_hits_where_it_cuts_the_cpu_time(puppet, monkeypatch):
+    with library.Session(ENTRIES, pid=puppet.pid) as counting:
+        programs, children = counting._collector.programs, []
+        drain = programs.drain
+        with monkeypatch.context() as patched:
+            # As if we had been preempted just before the flush.
+            patched.setattr(
+                programs, "drain", lambda cut: children.extend(puppet.do("fork getpid 9 end")) or drain(cut)
+            )
+            first = counting.read()
+        assert _getpids(first, "process", "pid") == {children[0]: 9}
+        assert not _getpids(counting.read(), "process", "pid")
+
+
 def test_every_call_is_charged_to_its_process_and_the_rows_add_up(puppet):
     with library.Session(f"{ENTRIES},page-faults", pid=puppet.pid) as counting:
         first, second = puppet.do("getpid 50 fork getpid 700 end thread getpid 4000 end")

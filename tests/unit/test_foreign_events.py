@@ -56,3 +56,15 @@ def test_a_probe_is_counted_by_a_counter(tmp_path):
         None,
         "sys_enter",
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sched.sched_switch", "did you mean sched:sched_switch"),
+        ("syscalls:sys_enter_{read,write}", "write each name in full"),
+    ],
+)
+def test_a_tracepoint_in_another_spelling_gets_ours(tmp_path, text, message):
+    with pytest.raises(UsageError, match=message):
+        catalog_of(tmp_path, tracepoints=TRACEPOINTS).resolve(text)

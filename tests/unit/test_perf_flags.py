@@ -178,6 +178,7 @@ def test_the_highest_frequency():
         ("stat -d 5sec ls", "'5sec' is not a time"),
         ("stat -i --colour", "unrecognized arguments: --colour"),
         ("stat --per-thread=1", "unrecognized arguments: --per-thread=1"),
+        ("stat --all-user -e task-clock,faults ls", "times, switches, migrations and tracepoints take none"),
         ("stat --timeout", "perf's --timeout needs a value"),
         ("stat --pre='make clean' ls", "nothing like perf's --pre"),
         ("stat -x ' ' -j", "whose columns are not perf's; for perf's -j use --json"),

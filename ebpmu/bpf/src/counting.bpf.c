@@ -45,7 +45,6 @@ DECLARE_MAP(id_rings);
 #include "slices.h"
 #include "fault_notice.h"
 
-#define CLONE_THREAD 0x10000
 #define CLONE_INTO_CGROUP 0x200000000ULL
 /* Short-lived processes would use up the fast slots. */
 #define SLICES_BEFORE_FAST_SLOT 8

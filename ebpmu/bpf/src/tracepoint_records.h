@@ -40,9 +40,6 @@ struct hit_totals {
 };
 
 struct tracepoint_cpu {
-	u64 is_counted; /* this and the next two are set by Python */
-	u64 scope;
-	u64 buffer;
 	u64 writers; /* how many programs are at work, interrupted or preempted */
 	struct hit_totals totals[2][MAX_TRACEPOINTS];
 } __attribute__((aligned(64)));

@@ -6,10 +6,12 @@
  * A tracepoint can fire in an interrupt, so these programs nest, and every sum is atomic.
  */
 #include "compat.h"
+#include "counting.h"
 #include "tracepoint_records.h"
 
 DECLARE_SETTINGS(struct tracepoint_settings);
 DECLARE_MAP(call_slots);
+DECLARE_MAP(cpus);
 DECLARE_MAP(tracepoint_cpus);
 DECLARE_MAP(hits_0);
 DECLARE_MAP(hits_1);
@@ -18,9 +20,9 @@ DECLARE_MAP(hits_1);
 #include "current_target.h"
 #include "system_calls.h"
 
-INLINE int add_to_thread(struct tracepoint_cpu *cpu, u64 buffer, const struct task *task, u32 slot, u64 amount)
+INLINE int add_to_thread(u64 scope, u64 buffer, const struct task *task, u32 slot, u64 amount)
 {
-	struct hit_key key = {.cgroup = k_bpf_get_current_cgroup_id(), .scope = cpu->scope, .slot = slot};
+	struct hit_key key = {.cgroup = k_bpf_get_current_cgroup_id(), .scope = scope, .slot = slot};
 	void *map = buffer ? MAP(hits_1) : MAP(hits_0);
 	struct hits *hits;
 
@@ -47,22 +49,23 @@ INLINE int count_hit(u32 slot, u64 amount)
 {
 	u32 number = k_bpf_get_smp_processor_id();
 	struct tracepoint_cpu *cpu = k_bpf_map_lookup_elem(MAP(tracepoint_cpus), &number);
+	struct cpu_state *counting = k_bpf_map_lookup_elem(MAP(cpus), &number);
 	struct hit_totals *totals;
 	struct task task = {};
 	u64 buffer;
 
-	if (!cpu || !cpu->is_counted)
+	if (!cpu || !counting || !counting->counting)
 		return 0;
-	/* Python empties a buffer only after it has moved the CPU to the other, and has then seen no writer. */
+	/* Python empties a buffer only after a flush has moved the CPU to the other, and has then seen no writer. */
 	__sync_fetch_and_add(&cpu->writers, 1);
 	FENCE();
-	buffer = cpu->buffer & 1;
+	buffer = counting->buffer & 1;
 	OPAQUE(slot);
 	totals = &cpu->totals[buffer][slot % MAX_TRACEPOINTS];
 	OPAQUE(buffer);
 	if (!k_bpf_get_current_pid_tgid() || !is_current_a_target(&task))
 		__sync_fetch_and_add(&totals->others, amount);
-	else if (add_to_thread(cpu, buffer, &task, slot, amount))
+	else if (add_to_thread(counting->scope, buffer, &task, slot, amount))
 		__sync_fetch_and_add(&totals->targets, amount);
 	else {
 		__sync_fetch_and_add(&totals->unattributed, amount);

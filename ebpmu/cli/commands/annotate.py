@@ -19,7 +19,7 @@ from ebpmu.errors import UsageError
 from ebpmu.exporters.annotation_json import annotation_json
 from ebpmu.exporters.text.annotation import annotation_text
 from ebpmu.exporters.text.warnings import caveats
-from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT
+from ebpmu.model.waits import WAIT_EVENTS
 from ebpmu.results.profile import Profile
 from ebpmu.symbols.source_text import SourceText
 
@@ -76,10 +76,10 @@ def run(options: argparse.Namespace) -> int:
 
 def _without_waits(profile: Profile) -> Profile:
     """A thread waits only in the kernel, so those events would add empty columns to any other code."""
-    bins = [bin_ for bin_ in profile.bins if bin_.event not in (OFF_CPU_EVENT, RUN_QUEUE_EVENT)]
+    bins = [bin_ for bin_ in profile.bins if bin_.event not in WAIT_EVENTS]
     if not bins or len(bins) == len(profile.bins):
         return profile
-    sampling = [each for each in profile.sampling if each.event not in (OFF_CPU_EVENT, RUN_QUEUE_EVENT)]
+    sampling = [each for each in profile.sampling if each.event not in WAIT_EVENTS]
     return replace(profile, sampling=sampling, bins=bins)
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from ebpmu.cli.checks import Status, run_checks
+from ebpmu.cli.checks import WITHOUT_ROOT, Status, run_checks
 from ebpmu.cli.options import EVENT_SYNTAX, add_event_argument
 from ebpmu.cli.output import Output
 from ebpmu.cli.versions import version_of
@@ -44,6 +44,8 @@ def run(options: argparse.Namespace) -> int:
                 lines.append(f"{check.status:5} {check.name:15} {check.detail}")
                 lines += [f"{'':22}remedy: {check.remedy}"] if check.remedy else []
             lines += ["", "Counting works." if works else "Counting does not work here."]
+            if any(check.name == WITHOUT_ROOT and check.status == Status.OK for check in checks):
+                lines[-1] = "Only your own COMMAND can be measured, with `stat` and `trace`."
             output.write("".join(f"{printable(line)}\n" for line in lines))
     if obstacle := known_obstacle():
         raise PrivilegeError(obstacle)

@@ -31,7 +31,7 @@ from ebpmu.exporters.jsonl import lost_lines, sample_lines, stack_sample_lines
 from ebpmu.features.branches.hardware import DEFAULT_PERIOD, SHORTEST_PERIOD, find_hardware
 from ebpmu.host.sample_rate import lowered_rate_notes, max_sample_rate
 from ebpmu.model.counts import is_of_scheduler
-from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT
+from ebpmu.model.waits import WAIT_EVENTS
 from ebpmu.sampling.config import LONGEST_PERIOD, Request
 from ebpmu.sampling.stream import sample_streamer, stream_plan
 from ebpmu.sampling.streamer import Record, Streamer
@@ -46,7 +46,7 @@ EXAMPLES = """examples:
   ebpmu trace --topdown -p 812 -d 10        each thread's bottleneck too
   ebpmu report --format html -o flame.html  the newest capture as a flame graph"""
 
-_WAITS = frozenset((OFF_CPU_EVENT, RUN_QUEUE_EVENT))
+_WAITS = frozenset(WAIT_EVENTS)
 _NOT_FOR_STREAMS = {
     "output": "-o",
     "by": "--by",

@@ -14,6 +14,7 @@ _DETAILS = (
     "L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-load-misses",
     "L1-dcache-prefetches,L1-dcache-prefetch-misses",
 )
+_WITHOUT_MODES = re.compile(r"(?i)(cs|.*(clock|time|switches|migrations))$")
 _MODIFIERS = {"--all-user": "u", "--all-kernel": "k"}
 
 
@@ -58,8 +59,13 @@ def _in_one_cgroup(flags: list[str], typed: list[str]) -> list[str]:
 
 def _with_modifier(flags: list[str], flag: str) -> list[str]:
     letter, names = _MODIFIERS[flag], ",".join(_values(flags, "--event")).replace(",", " ").split()
-    if not names or not all(re.fullmatch(r"[\w.-]+", name) for name in names):
-        raise UsageError(f"for perf's {flag} use :{letter} after each event, as in -e cycles:{letter}")
+    if not names or not all(
+        re.fullmatch(r"[\w.-]+", name) and not _WITHOUT_MODES.match(name) for name in names
+    ):
+        raise UsageError(
+            f"for perf's {flag} use :{letter} after each event, as in -e cycles:{letter}; "
+            "times, switches, migrations and tracepoints take none"
+        )
     return [*_without(flags, "--event"), "--event=" + ",".join(f"{name}:{letter}" for name in names)]
 
 

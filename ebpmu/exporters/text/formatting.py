@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ebpmu.model.counts import EventInfo
 from ebpmu.model.grouping import Grouping
-from ebpmu.results.columns import Quantity
+from ebpmu.results.columns import Column, Quantity
 from ebpmu.results.row import RowData
 
 NOT_AVAILABLE = "n/a"
@@ -41,8 +41,8 @@ def name_title(by: Grouping) -> str:
     return _NAME_TITLES[by.task_key]
 
 
-def inexact_mark(kind: Quantity) -> str:
-    return ">" if kind == Quantity.WAIT else "~"
+def inexact_mark(column: Column) -> str:
+    return ">" if column.is_wait else "~"
 
 
 def duration_text(ns: float) -> str:

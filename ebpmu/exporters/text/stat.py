@@ -183,7 +183,7 @@ def _cell(column: Column, rows: list[RowData]) -> str:
     spread = spread_of(map(column.value, rows))
     if not spread:
         return formatting.NOT_AVAILABLE
-    mark = "" if all(map(column.is_exact, rows)) else formatting.inexact_mark(column.kind)
+    mark = "" if all(map(column.is_exact, rows)) else formatting.inexact_mark(column)
     if spread.stddev is None:
         return mark + formatting.full_number(spread.min, column.kind)
     return mark + formatting.full_number(spread.mean, column.kind) + deviation_text(spread)

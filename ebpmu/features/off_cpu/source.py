@@ -12,7 +12,7 @@ from ebpmu.features.off_cpu.sleepers import NO_STACK, Sleepers
 from ebpmu.model.counts import CPU_NS, Sampling, ThreadUsage, latest_by_thread
 from ebpmu.model.cuts import Cut
 from ebpmu.model.losses import Loss
-from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT
+from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT, WAIT_EVENTS
 from ebpmu.results.histogram import Histogram
 from ebpmu.results.profile import Profile, Span
 from ebpmu.results.scaling import count_at
@@ -61,7 +61,7 @@ class OffCpuSamples:
             f"each wait, but past a burst of {pace.burst:,} on a CPU about {pace.frequency:,} Hz, "
             f"in proportion to their lengths; each of {abi.LONG_WAIT_NS // 10**6} ms or more"
         )
-        self._sampling = [Sampling(event, None, rate) for event in (OFF_CPU_EVENT, RUN_QUEUE_EVENT)]
+        self._sampling = [Sampling(event, None, rate) for event in WAIT_EVENTS]
         self._spans: list[Span] = []
         self._first_sleepers: set[int] | None = None
         self._began_ns, self._is_ending = 0, False

@@ -6,17 +6,16 @@ No constant would do: a read of a counter takes tens of nanoseconds, or microsec
 import math
 import os
 import random
-import statistics
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
-from itertools import accumulate
 from typing import NamedTuple
 
 from ebpmu.counting.collector import Collector
 from ebpmu.counting.plan import Plan
 from ebpmu.errors import as_our_errors
+from ebpmu.features.overhead.median import median_with_interval
 from ebpmu.features.overhead.ping_pong import PingPong
 from ebpmu.host.machine import Machine
 from ebpmu.model.grouping import Grouping
@@ -26,7 +25,6 @@ FEW_ROUNDS, MANY_ROUNDS = 1, 9
 """A round can take a tenth of a second. A confidence interval needs MANY_ROUNDS."""
 _PAIRS, _FEW_BURSTS, _MANY_BURSTS = 15, 3, 40
 _MOST_USUAL_CALL_NS, _LEAST_USUAL_WAITS_NS = 400, 500
-_TAIL = 0.025
 _MAX_THREADS = 1024
 
 
@@ -39,14 +37,8 @@ class Estimate(NamedTuple):
 
     @classmethod
     def of(cls, rounds: Sequence[float]) -> "Estimate":
-        """Takes the interval from the ranks, as the sign test does, which assumes no distribution."""
-        ranked, count = sorted(rounds), len(rounds)
-        tails = accumulate(math.comb(count, below) / 2**count for below in range(count))
-        outside = max(0, sum(tail <= _TAIL for tail in tails) - 1)
         # No program makes a switch cheaper.
-        return cls(
-            *(max(0.0, ns) for ns in (statistics.median(ranked), ranked[outside], ranked[-1 - outside]))
-        )
+        return cls(*(max(0.0, ns) for ns in median_with_interval(rounds)))
 
     def plus(self, other: "Estimate") -> "Estimate":
         """Adds the bounds too, which errs on the wide side."""
@@ -74,7 +66,10 @@ def _measure(plan: Plan, rounds: int) -> SwitchCost:
     cpu = random.choice(sorted(counted & os.sched_getaffinity(0) or os.sched_getaffinity(0)))
     os.sched_setaffinity(0, {cpu})
     # Otherwise a wake-up preempts in some bursts and not in others, which changes their cost more than we do.
-    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    if (
+        os.sched_getscheduler(0) != os.SCHED_IDLE
+    ):  # which does not preempt either, and takes a privilege to leave
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # By process, a switch to a thread of our own needs no read, and one to another process does.
     plan = plan._replace(
         target=Target(),

@@ -9,7 +9,6 @@ from ebpmu.counting.counter_set import CounterSet
 from ebpmu.counting.plan import Plan
 from ebpmu.counting.programs import CountingPrograms, Drained
 from ebpmu.features.tracepoints.programs import Hits, TracepointPrograms
-from ebpmu.host.machine import Machine
 from ebpmu.host.processes import decode_name
 from ebpmu.model.counts import READING_FIELDS, CpuTotals, ThreadUsage, Usage
 from ebpmu.model.grouping import TopologyScope
@@ -25,18 +24,11 @@ class TracepointMeter:
     def __init__(
         self, plan: Plan, counter_set: CounterSet, counting: CountingPrograms, resources: ExitStack
     ) -> None:
-        self._plan, self._counting, self._machine = plan, counting, Machine()
+        self._plan, self._counting = plan, counting
         self._empty, self._first = counter_set.empty, counter_set.first_hook
         self._no_hits = _NO_HITS * len(counter_set.hooks)
         self._place_of = counter_set.topology.place_of
-        self._programs = TracepointPrograms(plan, counter_set.hooks, counting, self._place_of, resources)
-        self._follow_cpus()
-
-    def _follow_cpus(self) -> None:
-        self._programs.count_on(self._plan.cpus & self._machine.online_cpus())
-
-    def before_drain(self) -> None:
-        self._programs.swap()
+        self._programs = TracepointPrograms(plan, counter_set.hooks, counting, resources)
 
     def add_hits(self, drained: Drained) -> Drained:
         programs = self._programs
@@ -47,7 +39,6 @@ class TracepointMeter:
                 totals = cpus.get(place, CpuTotals(self._empty, self._empty, self._empty))
                 parts = (enumerate(sums[part :: len(totals)]) for part in range(len(totals)))
                 cpus[place] = CpuTotals(*map(self._total_with, totals, parts))
-        self._follow_cpus()
         return drained._replace(threads=threads, cpus=cpus, lost=drained.lost + lost)
 
     def _total_with(self, usage: Usage, amounts: Iterable[tuple[int, int]]) -> Usage:
@@ -67,7 +58,7 @@ class TracepointMeter:
         origins, name_of = self._counting.origins({each.cgroup for each in hits}), cache(decode_name)
         amounts = defaultdict[object, list[tuple[int, int]]](list)
         for each in hits:
-            (path, container), place = origins[each.cgroup], self._programs.places[each.scope]
+            (path, container), place = origins[each.cgroup], self._counting.scopes[each.scope]
             key = each.thread if names_tasks else 0, name_of(each.name), path, place
             if key not in usages and (same := latest.get((each.thread, place))):
                 # It was renamed or moved within a slice, all of which has gone to its new name or cgroup.

@@ -1,8 +1,7 @@
 """Sets up the programs of tracepoints.bpf.c, and empties their maps."""
 
 import struct
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -11,12 +10,11 @@ from ebpmu.bpf.layout import Field, struct_of
 from ebpmu.bpf.load_request import LoadRequest
 from ebpmu.bpf.objects import Map, array_map
 from ebpmu.counting.plan import Plan
-from ebpmu.counting.programs import CountingPrograms
+from ebpmu.counting.programs import CountingPrograms, patient_tries
 from ebpmu.events.event import SYS_ENTER, SYS_EXIT, Hook
 from ebpmu.host import uapi
 from ebpmu.host.limits import allow_descriptors
 from ebpmu.host.machine import Machine
-from ebpmu.model.grouping import TopologyScope
 
 _SOURCE = loaders.SOURCES / "tracepoints.bpf.c"
 _CPU, _SLOTS = abi.tracepoint_cpu, abi.system_call_slots
@@ -27,7 +25,6 @@ _KEY = struct_of(
 )
 _HITS = struct_of(abi.hits.SIZE, abi.hits.count, abi.hits.process, abi.hits.tid, abi.hits.pid)
 _EVENTS_A_THREAD = 4
-_WAIT_TRIES, _WAIT_PAUSE_SECONDS = 500, 0.0002
 
 
 class Hits(NamedTuple):
@@ -56,10 +53,9 @@ class TracepointPrograms:
         plan: Plan,
         hooks: Sequence[Hook],
         counting: CountingPrograms,
-        place_of: Callable[[int], TopologyScope],
         resources: ExitStack,
     ) -> None:
-        self._plan, self._place_of, self._machine = plan, place_of, Machine()
+        self._counting, self._machine = counting, Machine()
         entries = plan.max_threads * min(len(hooks), _EVENTS_A_THREAD)
         shape = uapi.BPF_MAP_TYPE_HASH, _KEY.size, _HITS.size, entries
         self._hits = [Map(resources, f"hits_{buffer}", shape, "lower --max-threads") for buffer in (0, 1)]
@@ -79,7 +75,11 @@ class TracepointPrograms:
                 struct.pack_into("H", table, at, slot + 1)
                 attachments[name] = hook.tracepoint
         allow_descriptors(2 * len(attachments))
-        maps = counting.target_maps | {"tracepoint_cpus": cpus, "call_slots": call_slots}
+        maps = counting.target_maps | {
+            "cpus": counting.cpus_map,
+            "tracepoint_cpus": cpus,
+            "call_slots": call_slots,
+        }
         maps |= {f"hits_{buffer}": map_ for buffer, map_ in enumerate(self._hits)}
         settings = counting.target_settings | {
             "is_arm": self._machine.is_arm,
@@ -91,51 +91,33 @@ class TracepointPrograms:
         for name, tracepoint in attachments.items():
             self._programs[name].attach(tracepoint, resources)
 
-        self.places: list[TopologyScope] = []
-        """The scope of `Hits` is an index here."""
-        self._counted: set[int] = set()
-        self._buffer = self._skipped = 0
-
-    def count_on(self, cpus: frozenset[int]) -> None:
-        for cpu in cpus - self._counted:
-            place = self._place_of(cpu).widened_to(self._plan.scope)
-            if place not in self.places:
-                self.places.append(place)
-            _CPU.scope.write(self._cpus, self.places.index(place), base=cpu * _CPU.SIZE)
-            _CPU.buffer.write(self._cpus, self._buffer, base=cpu * _CPU.SIZE)
-            _CPU.is_counted.write(self._cpus, 1, base=cpu * _CPU.SIZE)
-            self._counted.add(cpu)
-
-    def swap(self) -> None:
-        """Moves each CPU to the other buffer. It must be interrupted before `settle`, as a drain does."""
-        self._buffer = 1 - self._buffer
-        for cpu in self._counted:
-            _CPU.buffer.write(self._cpus, self._buffer, base=cpu * _CPU.SIZE)
+        self._skipped = 0
 
     def settle(self) -> int:
         """Waits for the programs that may still write the old buffer, and returns on how many CPUs in vain.
 
         They take less than a microsecond, unless one is preempted.
         """
-        busy = self._counted
-        for _ in range(_WAIT_TRIES):
+        busy = self._counting.started_cpus
+        for _ in patient_tries():
             if not (busy := {cpu for cpu in busy if self._has_writers(cpu)}):
                 break
-            time.sleep(_WAIT_PAUSE_SECONDS)
         return len(busy)
 
     def _has_writers(self, cpu: int) -> bool:
         return bool(struct.unpack_from("Q", self._cpus, cpu * _CPU.SIZE + _CPU.writers.offset)[0])
 
     def take_hits(self) -> Iterator[Hits]:
-        for keys, values in self._hits[1 - self._buffer].take_all():
+        for keys, values in self._hits[self._counting.drained_buffer].take_all():
             for key, value in zip(_KEY.iter_unpack(keys), _HITS.iter_unpack(values), strict=True):
                 yield Hits._make(key + value)
 
     def take_totals(self) -> Iterator[tuple[int, tuple[int, ...]]]:
         """Yields each CPU with the fields of struct hit_totals, slot after slot."""
-        offset = _CPU.totals.offset + (1 - self._buffer) * abi.MAX_TRACEPOINTS * abi.hit_totals.SIZE
-        for cpu in self._counted:
+        offset = (
+            _CPU.totals.offset + self._counting.drained_buffer * abi.MAX_TRACEPOINTS * abi.hit_totals.SIZE
+        )
+        for cpu in self._counting.started_cpus:
             start = cpu * _CPU.SIZE + offset
             yield cpu, self._totals.unpack_from(self._cpus, start)
             self._cpus[start : start + self._totals.size] = bytes(self._totals.size)

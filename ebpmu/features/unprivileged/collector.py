@@ -185,7 +185,7 @@ class InheritedCollector:
         total, self._sum = self._sum, CountsSum()
         seconds, self._began_ns = (self.drained_ns - self._began_ns) / 1e9, self.drained_ns
         lost = plain_losses(total.lost)
-        times = self._stopwatch.lap(seconds, bool(total.threads)) if self._stopwatch else None
+        times = self._stopwatch.lap(seconds, total.threads) if self._stopwatch else None
         return Counts(
             datetime.now(UTC),
             seconds,

@@ -105,7 +105,7 @@ class StoredPast:
         sums = (sum(each[-1] for _, each in pairs), *NO_WAITS[1:])
         waits = RowWaits(sums, has_losses=lacks_waits(entry.head.lost))
         exits = {thread.process: each.comm for (thread, each), _ in pairs if each and each.exited}
-        total = RowData(layout.with_pauses(entry.head.lost, entry.head.seconds), usage, waits=waits)
+        total = RowData(layout.with_losses(entry.head.lost, entry.head.seconds), usage, waits=waits)
         own_fields = entry.end, entry.head.seconds, total, idle_ns, array("Q", exits), tuple(exits.values())
         return Summary(_position(entry), *own_fields, self.columns_of(run.schema), run.name, entry)
 

@@ -34,6 +34,10 @@ def export_plan(
 
     def resolve(names: EventNames) -> tuple[list[Event], str | None]:
         events, note = resolve_events(names)
+        if tool := next((event.name for event in events if event.resolved.kind == "tool"), None):
+            raise UsageError(
+                f"{tool} belongs to a whole run and not to its rows, so use `stat`; task-clock is by row"
+            )
         if note:
             # Without a PMU the hardware events stay in the list, so that an alert can find them unavailable.
             events, _ = resolve_events([HARDWARE_DEFAULTS, SOFTWARE_DEFAULTS])
