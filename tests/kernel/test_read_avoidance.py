@@ -63,6 +63,16 @@ def test_two_cgroups_taking_turns_stay_apart(session, new_puppet, new_cgroup):
         assert writes_by(counting.read(), "cgroup") == {cgroups[0].path: 6000, cgroups[1].path: 14_000}
 
 
+def test_busy_tasks_are_exact_in_the_last_of_32_counters(session, puppet, writes):
+    events = [*(f"page-faults/name=faults{number}/" for number in range(31)), writes]
+    with session(events=events, pid=puppet.pid, by="process") as counting:
+        (child,) = puppet.do(f"cpu {CPUS[0]} turns 200 9 1")
+        rows = {row.pid: row.counts for row in counting.read().rows()}
+    assert {pid: counts.pop("writes") for pid, counts in rows.items()} == {puppet.pid: 1800, child: 200}
+    assert len(set(rows[child].values())) == 1
+    assert rows[child]["faults30"] > 0
+
+
 FAULTS = ["page-faults", "page-faults:u", "minor-faults:u", "major-faults"]
 
 

@@ -90,7 +90,7 @@ def test_the_page_on_what_is_refused(perfs, ours):
     new_flags = [word for word in words if word.startswith("-") and word not in perfs.split()]
     is_same_command = perfs.split()[0].replace("record", "trace") == name
     wanted = new_flags + ([] if is_same_command else [f"ebpmu {name}"])
-    assert [each for each in wanted or ["FROM..TO"] if each not in message] == []
+    assert [each for each in wanted or words[-1:] if each not in message] == []
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 /* Reads and sums slices. A slice is what one CPU has counted between two reads of its counters. */
 
 #define FOR_EACH_COUNTER(i) for (u32 i = 0; i < MAX_COUNTERS && i < settings.counters; i++)
+/* Each makes the program slower to load, used or not. */
+#define UNROLLED_COUNTERS 8
 
 /* Holds what one pass over the counters needs. */
 struct reader {
@@ -78,18 +80,21 @@ INLINE void read_and_add_one(struct reader *reader, u32 i, enum read_kind kind, 
 	}
 }
 
-/* Ends the slice and adds it to a sum. The loop is unrolled, and the verifier removes the rounds that are not taken. */
+/* Ends the slice and adds it to a sum. The verifier removes the unrolled rounds that are not taken. */
 INLINE void read_and_add(struct cpu_state *cpu, struct usage *sum, int skips_faults)
 {
 	struct reader reader = start_reading(cpu, skips_faults);
 	u64 kinds = settings.read_kinds;
 
 #pragma unroll
-	for (u32 i = 0; i < MAX_COUNTERS; i++) {
+	for (u32 i = 0; i < UNROLLED_COUNTERS; i++) {
 		if (read_kind_of(kinds, i) == NO_COUNTER)
-			break;
+			goto done;
 		read_and_add_one(&reader, i, read_kind_of(kinds, i), &sum->readings[i]);
 	}
+	for (u32 i = UNROLLED_COUNTERS; i < MAX_COUNTERS && i < settings.counters; i++)
+		read_and_add_one(&reader, i, read_kind_of(kinds, i), &sum->readings[i]);
+done:
 	sum->cpu_ns += reader.elapsed_ns;
 }
 
