@@ -11,7 +11,7 @@ from benchmarks.node import Exporter, Node, running_exporter
 
 _CONTAINERS, _THREADS, _ACTIVE_THREADS = 250, 10_000, 500
 _BRIEF_CGROUPS, _BRIEF_PROCESSES, _CGROUPS_AT_ONCE = 5_000, 100_000, 50
-_SCRAPE_SECONDS, _ROUNDS = 15, 4
+_SCRAPE_SECONDS, _ROUNDS = 15, 6
 # Shorter than the default, yet longer than the churn takes, so that the table fills all the same.
 _EXPIRY_SECONDS = 60
 _TARGETS = {

@@ -22,7 +22,8 @@ from ebpmu.agent.recorder.retention import Retention
 from ebpmu.capture.history.files import HistoryFile, history_files
 from ebpmu.capture.history.index import History
 from ebpmu.capture.intervals.rows import crc_of
-from ebpmu.results.profile import Profile
+from ebpmu.results.profile import Bin, Profile
+from ebpmu.results.series import OF_SAMPLES, totals_of, within
 
 _START = datetime(2026, 3, 1, tzinfo=UTC)
 _INTERVAL_SECONDS, _INTERVALS_AN_HOUR = 5.0, 720
@@ -38,8 +39,18 @@ def _real_minute(folder: Path) -> list[Profile]:
     for entry in list(history.between())[1:-1]:
         recording, counts = history.recording(entry), history.counts(entry)
         assert recording and counts
-        parts.append(replace(recording.profile(range(entry.position, entry.position + 1)), counts=counts))
+        parts.append(replace(_of_interval(recording.samples(), entry.position), counts=counts))
     return parts
+
+
+def _of_interval(samples: Profile, index: int) -> Profile:
+    bins = [
+        Bin(*each[:4], count, weight, steps)
+        for each in samples.bins
+        if (steps := within(each.steps, OF_SAMPLES, range(index, index + 1)))
+        for count, weight in [totals_of(steps, OF_SAMPLES)]
+    ]
+    return replace(samples, bins=bins)
 
 
 def _repeated(part: Profile, number: int) -> Profile:

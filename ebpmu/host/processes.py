@@ -126,6 +126,11 @@ def is_in_initial_pid_namespace() -> bool:
     return os.stat("/proc/self/ns/pid").st_ino == _PROC_PID_INIT_INO
 
 
+def id_in_own_namespace(tid: int) -> int:
+    """Returns the id that a task knows itself by, or the given one if it is gone."""
+    return int((status_field(tid, "NSpid") or [str(tid)])[-1])
+
+
 def own_pid_namespace() -> PidNamespace | None:
     """Returns our PID namespace, or None in the initial one, whose ids are the kernel's."""
     if status_field("self", "NSpid") != [str(os.getpid())]:

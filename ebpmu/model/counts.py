@@ -264,3 +264,9 @@ class CpuTotals(NamedTuple):
     overflow: Usage
     others: Usage
     """What the CPU counted while it was idle, or ran a task that is no target."""
+
+    @classmethod
+    def of_joined(cls, fields: Usage) -> "CpuTotals":
+        """Takes the three usages one after another."""
+        width = len(fields) // 3
+        return cls(fields[:width], fields[width:-width], fields[-width:])

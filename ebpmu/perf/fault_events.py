@@ -4,9 +4,14 @@ import os
 from collections.abc import Sequence
 
 from ebpmu.events.event import Event, PerfType
+from ebpmu.host import uapi
 
-# These are page-faults, minor-faults, major-faults, alignment-faults and emulation-faults.
-_FAULTS = frozenset({2, 5, 6, 7, 8})
+PAGE_FAULTS = (
+    uapi.PERF_COUNT_SW_PAGE_FAULTS,
+    uapi.PERF_COUNT_SW_PAGE_FAULTS_MIN,
+    uapi.PERF_COUNT_SW_PAGE_FAULTS_MAJ,
+)
+_FAULTS = *PAGE_FAULTS, uapi.PERF_COUNT_SW_ALIGNMENT_FAULTS, uapi.PERF_COUNT_SW_EMULATION_FAULTS
 # The program costs a fault about as much as a read costs a switch, so it pays only in place of several reads.
 _FEWEST_EVENTS = 3
 

@@ -9,6 +9,7 @@ from ebpmu.counting.plan import CountingOptions, Plan, make_plan
 from ebpmu.events.event import Encoding, Event
 from ebpmu.host import uapi
 from ebpmu.model.counts import refusal_lines
+from ebpmu.perf.fault_events import PAGE_FAULTS
 from ebpmu.perf.perf_event import Attr, RetryingOpener
 from ebpmu.results.profile import Profile
 from ebpmu.results.stack_sample import StackSample, public_frame
@@ -28,7 +29,7 @@ _LATE_NAMES = (
 )
 _CACHED_FRAMES = 1 << 14
 # These are the configs of page-faults, minor-faults, major-faults and alignment-faults.
-_FAULTS = (2, 5, 6, 7)
+_FAULTS = *PAGE_FAULTS, uapi.PERF_COUNT_SW_ALIGNMENT_FAULTS
 
 
 def stack_streamer(

@@ -82,6 +82,6 @@ def _counts_in(counts: Counts, steps: range, sampled: set[int]) -> Counts:
     ]
     cpu_steps = {place: within(series, 3 * width, steps) for place, series in counts.cpu_steps.items()}
     sums = {place: totals_of(series, 3 * width) for place, series in cpu_steps.items()}
-    cpus = {place: CpuTotals(own[:width], own[width:-width], own[-width:]) for place, own in sums.items()}
+    cpus = {place: CpuTotals.of_joined(own) for place, own in sums.items()}
     processes = {each.process: counts.processes[each.process] for each in threads}
     return replace(counts, threads=threads, processes=processes, cpus=cpus, cpu_steps=cpu_steps)

@@ -53,9 +53,7 @@ class TimeRange(NamedTuple):
             single = _parsed(start, bool(_UTC.search(start)))
             return cls(start, single, None, None if isinstance(single, Offset) else _seconds_named_by(start))
         if not dots and (pair := re.fullmatch(r"([0-9.]+) *, *([0-9.]+)", start[:_LONGEST_TEXT])):
-            raise UsageError(
-                f"for perf's START,END write {pair[1]}s..{pair[2]}s, in seconds from the start of the run"
-            )
+            raise UsageError(f"for perf's START,END write {pair[1]}s..{pair[2]}s; otherwise {FORMS}")
         # In 1...5 the third dot could belong to either number.
         if not dots or ".." in end or "..." in text or len(text) > _LONGEST_TEXT:
             raise UsageError(f"{text[:_LONGEST_TEXT]!r} is no stretch of time; {FORMS}")

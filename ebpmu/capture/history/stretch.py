@@ -190,7 +190,7 @@ class _StretchSum:
         schema = replace(self._schema, layout=layout, empty=(0,) * width, has_waits=False)
         cpu_steps = {scope: b"".join(parts) for scope, parts in self._cpu_steps.items()}
         sums = {scope: totals_of(series, 3 * width) for scope, series in cpu_steps.items()}
-        cpus = {scope: CpuTotals(own[:width], own[width:-width], own[-width:]) for scope, own in sums.items()}
+        cpus = {scope: CpuTotals.of_joined(own) for scope, own in sums.items()}
         seconds = sum(tick.seconds for tick in self._timeline)
         # A profile does not say who delayed whom, and so lacks nothing by that loss.
         lost = {cause: times for cause, times in total.lost.items() if cause != Loss.DELAYS_MAP_FULL}

@@ -11,8 +11,7 @@ from ebpmu.capture.intervals.rows import Brief, Head, counts_of, crc_of, unpack_
 from ebpmu.capture.intervals.tasks import TaskNames
 from ebpmu.capture.schema import Record
 from ebpmu.results.counts import Counts, Schema
-from ebpmu.results.profile import Bin, Profile
-from ebpmu.results.series import OF_SAMPLES, totals_of, within
+from ebpmu.results.profile import Profile
 
 
 class RecordingFacts(NamedTuple):
@@ -61,13 +60,3 @@ class Recording:
         with decoding(self.path):
             amounts = unpack_amounts(self._rows[index][5], len(self.schema.empty))
             return counts_of(self.heads[index], amounts, self.names, self.schema)
-
-    def profile(self, indexes: range) -> Profile:
-        """Returns the samples of these intervals, without counts."""
-        bins = [
-            Bin(*each[:4], samples, weight, steps)
-            for each in self.samples().bins
-            if (steps := within(each.steps, OF_SAMPLES, indexes))
-            for samples, weight in [totals_of(steps, OF_SAMPLES)]
-        ]
-        return replace(self.samples(), bins=bins)

@@ -158,14 +158,14 @@ def unpack_amounts(packed: bytes, width: int) -> Amounts:
         is_superseded,
         list(zip(*columns[:width], strict=True)),
         columns[width:],
-        _cpu_totals(places, of_cpus, width),
+        _cpu_totals(places, of_cpus),
         zip(accumulate(waiters), *delays, strict=True),
         accumulate(sleepers),
     )
 
 
-def _cpu_totals(places: Column, columns: list[Column], width: int) -> dict[int, CpuTotals]:
-    totals = (CpuTotals(row[:width], row[width:-width], row[-width:]) for row in zip(*columns, strict=True))
+def _cpu_totals(places: Column, columns: list[Column]) -> dict[int, CpuTotals]:
+    totals = map(CpuTotals.of_joined, zip(*columns, strict=True))
     return dict(zip(places, totals, strict=True))
 
 
@@ -184,7 +184,7 @@ def unpack_brief(packed: bytes, width: int) -> Brief:
     (numbers, is_superseded, *columns), (places, *of_cpus) = next(tables, []), next(tables, [])
     redundancy.put_back(columns, width)
     usages = list(zip(*columns[:width], columns[-1], strict=True))
-    return Brief(list(accumulate(numbers)), is_superseded, usages, _cpu_totals(places, of_cpus, width))
+    return Brief(list(accumulate(numbers)), is_superseded, usages, _cpu_totals(places, of_cpus))
 
 
 def counts_of(head: Head, amounts: Amounts, names: TaskNames, schema: Schema) -> Counts:

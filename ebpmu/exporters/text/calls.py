@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from operator import attrgetter
 from typing import NamedTuple
 
 from ebpmu.analysis.call_tree import CUT_ROOT, Node, callee_tree, caller_tree, total_weights
@@ -13,7 +12,7 @@ from ebpmu.analysis.stacks import CUT
 from ebpmu.analysis.switches import is_wait
 from ebpmu.exporters.text import layout
 from ebpmu.exporters.text.formatting import GAP, full_number, percent
-from ebpmu.exporters.text.view import BY_FUNCTION, BY_MODULE, BY_SHARE
+from ebpmu.exporters.text.view import BY_SHARE, in_order_of_names
 from ebpmu.exporters.text.warnings import kind_of
 from ebpmu.results.columns import Quantity
 from ebpmu.results.profile import Profile
@@ -44,10 +43,11 @@ def children_lines(
     ranked = sorted(totals, key=lambda number: (-totals[number], own[number], functions.all[number].label))
     if sort == BY_SHARE:
         ranked.sort(key=lambda number: -own[number])
-    shown = ranked[: most_rows or None]
-    if sort in (BY_FUNCTION, BY_MODULE):
-        name_of = attrgetter("module" if sort == BY_MODULE else "label")
-        shown.sort(key=lambda number: name_of(functions.all[number]).casefold())
+    shown = in_order_of_names(
+        ranked[: most_rows or None],
+        sort,
+        lambda number: (functions.all[number].label, functions.all[number].module),
+    )
     lines = [["TOTAL", "SELF", "FUNCTION", "MODULE"]]
     for number in shown:
         shares = percent(totals[number] / whole), percent(own[number] / whole) if own[number] else "-"

@@ -3,7 +3,7 @@
 from ebpmu.analysis.function_ratios import ROUGH_ERROR, Estimate, FunctionRatios
 from ebpmu.exporters.text import layout
 from ebpmu.exporters.text.formatting import NOT_AVAILABLE, percent, printable
-from ebpmu.exporters.text.view import BY_FUNCTION, BY_MODULE
+from ebpmu.exporters.text.view import in_order_of_names
 from ebpmu.results.metric import DerivedColumn
 
 _MARKS = f"~ may be off by more than {ROUGH_ERROR:.0%}; {NOT_AVAILABLE} rests on too few samples"
@@ -17,9 +17,7 @@ def ratio_lines(ratios: FunctionRatios, most_rows: int, width: int, sort: str | 
     for column in (each for each in ratios.columns if each.key == sort):
         values = {function: ratios.estimate(function, column).value for function in ranked}
         ranked.sort(key=lambda function: -(values[function] or 0))
-    shown = ranked[: most_rows or None]
-    if sort in (BY_FUNCTION, BY_MODULE):
-        shown.sort(key=lambda function: function[sort == BY_MODULE].casefold())
+    shown = in_order_of_names(ranked[: most_rows or None], sort, lambda function: (function[0], function[1]))
     titles = [*map(printable, ratios.events), *(column.title for column in ratios.columns)]
     lines, has_marks = [[*titles, "FUNCTION", "MODULE"]], False
     for function in shown:

@@ -26,7 +26,7 @@ from ebpmu.exporters.text.processes import process_lines
 from ebpmu.exporters.text.stat import stat_table
 from ebpmu.exporters.text.thread_waits import thread_lines
 from ebpmu.exporters.text.timeline import timeline_lines
-from ebpmu.exporters.text.view import BY_FUNCTION, BY_MODULE, View
+from ebpmu.exporters.text.view import View, in_order_of_names
 from ebpmu.exporters.text.warnings import closing_lines, kind_of, selection_lines
 from ebpmu.model.frames import Frame
 from ebpmu.model.waits import RUN_QUEUE_EVENT
@@ -156,11 +156,7 @@ def _ranking(
     sort: str | None,
 ) -> Iterator[str]:
     cut = most_rows if 0 < most_rows < len(ranked) - 1 else len(ranked)
-    if sort in (BY_FUNCTION, BY_MODULE):
-        by_name = sorted(
-            ranked[:cut], key=lambda each: (each.module if sort == BY_MODULE else each.label).casefold()
-        )
-        ranked = by_name + ranked[cut:]
+    ranked = in_order_of_names(ranked[:cut], sort, lambda each: (each.label, each.module)) + ranked[cut:]
     # A sample of a wait can weigh microseconds or hours, so their number says little.
     as_time = is_wait(profile, ranked[0].bins[0].event)
 

@@ -8,6 +8,7 @@ from ebpmu.errors import UnavailableError, UsageError
 from ebpmu.events.breakpoints import EXECUTES
 from ebpmu.events.event import EVENT_AND_MASK, IBS, Encoding, Event, PerfType
 from ebpmu.events.pmus import Pmus
+from ebpmu.perf.fault_events import PAGE_FAULTS
 from ebpmu.perf.probing import open_catalog, resolve_events
 from ebpmu.sampling.sampled_events import SAMPLING
 
@@ -16,7 +17,7 @@ WHAT_ELSE_WORKS = (
     "threads share"
 )
 # These are page-faults, minor-faults and major-faults.
-_FAULTS = {(PerfType.SOFTWARE, config) for config in (2, 5, 6)}
+_FAULTS = {(PerfType.SOFTWARE, config) for config in PAGE_FAULTS}
 _PRECISE_NAMES = re.compile(f"mem[-_](loads|stores)|{IBS}", re.IGNORECASE)
 # Faster loads found their line in the core's own cache.
 _LEAST_LOAD_CYCLES = 30

@@ -7,7 +7,7 @@ from functools import partial
 from ebpmu.bpf import abi
 from ebpmu.bpf.objects import INDEX_BYTES, Map
 from ebpmu.host import uapi
-from ebpmu.host.processes import status_field
+from ebpmu.host.processes import id_in_own_namespace
 from ebpmu.model.cuts import Cut
 from ebpmu.model.frames import Frame
 from ebpmu.sampling.precise_stacks import Stack
@@ -84,8 +84,7 @@ class PythonStacks:
         if build and build.layout and runtime:
             if pid not in self._interpreters:
                 self._interpreters = {pid: Interpreter(runtime, build.layout, partial(read_memory, tid))}
-            own_id = int(next(reversed(status_field(tid, "NSpid")), tid))
-            if frames := self._interpreters[pid].frames_of(own_id):
+            if frames := self._interpreters[pid].frames_of(id_in_own_namespace(tid)):
                 self._stacks[build.path] += 1
                 return joined(native, cut, eval_positions(native, build), frames)
         return self.joined(pid, native, cut, (), 1)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from ebpmu.host.processes import status_field
+from ebpmu.host.processes import id_in_own_namespace, status_field
 from ebpmu.model.frames import MmapRecord
 from ebpmu.symbols.clocks import TICK_NS, monotonic_ns_of, start_ns
 from ebpmu.symbols.descriptors import Descriptor, locate, locate_inside, open_regular
@@ -41,7 +41,7 @@ class PerfMapLocator:
 
     def __init__(self, pid: int, tmp: Descriptor | None, begin_ns: int) -> None:
         self.pid, self.tmp = pid, tmp
-        self.inner_pid = int((status_field(pid, "NSpid") or [str(pid)])[-1])
+        self.inner_pid = id_in_own_namespace(pid)
         """This is the id in the process's own PID namespace."""
         self.file_name = f"perf-{self.inner_pid}.map"
         self.begin_ns = begin_ns or start_ns(pid) or 0
