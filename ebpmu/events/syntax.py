@@ -90,3 +90,7 @@ def parse_number(text: str, what: str) -> int:
         if number < 2**64:
             return number
     raise UsageError(f"{what} must be a decimal or 0x number of at most 64 bits, not {text!r}")
+
+
+def without_modifiers(name: str) -> str:
+    return re.sub(r"(?::|(?<=/))[ukhGH]+$", "", name)

@@ -1,11 +1,11 @@
 """Defines the numeric columns of a result, which tables and the live view share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
 from ebpmu.errors import UsageError
-from ebpmu.events.syntax import folded
+from ebpmu.events.syntax import folded, without_modifiers
 from ebpmu.model.counts import CPU_NS, TOOL_EVENTS, EventInfo, Positions, is_tracepoint
 from ebpmu.model.waits import WAIT_EVENTS
 from ebpmu.results.counts import Schema
@@ -119,6 +119,15 @@ def fold_name(name: str) -> str:
     return folded(name.strip()).removesuffix("/s").strip("%")
 
 
+def bare_names(events: Sequence[EventInfo]) -> dict[str, str]:
+    """Returns the events' names by their folded spellings without modifiers, where those fit only one."""
+    found: dict[str, set[str]] = {}
+    for event in events:
+        for spelling in (event.name, event.canonical):
+            found.setdefault(fold_name(without_modifiers(spelling)), set()).add(event.name)
+    return {bare: names.pop() for bare, names in found.items() if len(names) == 1}
+
+
 def sort_column(columns: list[Column], name: str | None) -> Column:
     """Returns the column that `--sort` names, or by default that of the first event that is counted."""
     clock = next(filter(_is_clock, columns))
@@ -132,6 +141,8 @@ def sort_column(columns: list[Column], name: str | None) -> Column:
         )
     choices = {fold_name(column.event.canonical): column for column in columns if column.event}
     choices |= {fold_name(spelling): column for column in columns for spelling in (column.title, column.key)}
+    bare = bare_names([column.event for column in columns if column.event])
+    choices = {spelling: choices[fold_name(whole)] for spelling, whole in bare.items()} | choices
     for column, spellings in (
         (clock, "cpu cpu-ns"),
         (BY_ID, "pid tid id"),

@@ -14,7 +14,7 @@ from ebpmu.analysis.comparison import compare
 from ebpmu.errors import UsageError
 from ebpmu.exporters.diff import diff_remarks
 from ebpmu.exporters.json import interval_document, json_line, repeated_document
-from ebpmu.features.gate import stat_file
+from ebpmu.features.gate import stat_file, trust
 from ebpmu.features.gate.capture import side_of_capture
 from ebpmu.features.gate.limits import Limit
 from ebpmu.features.gate.markdown import markdown
@@ -22,9 +22,10 @@ from ebpmu.features.gate.noise import FALSE_ALARM_RATE, critical_t, measured_noi
 from ebpmu.features.gate.report import gate_fields, judgement_text
 from ebpmu.features.gate.stat_file import is_stat_file, read_stat_file
 from ebpmu.features.gate.verdict import judge
+from ebpmu.model.losses import Loss
 from tests.support import ROOT, ebpmu, sampling_noise
 from tests.unit.intervals import interval_of
-from tests.unit.profiles import profile_of
+from tests.unit.profiles import profile_of, saved
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 
@@ -120,7 +121,6 @@ FAILED_ROW = {"pid": 7, "exited": True, "cpu_ns": 1, "process": {"parent_pid": 1
         (single(5000, coverage=0.5), "only 50.0% of a run"),
         (repeated(5000, 5000, coverage=0.2), "only 20.0% of a run"),
         (single(5000, lost={"untracked_threads": 2}), "could not be followed"),
-        (single(5000, lost={"dropped_samples": 2}), "samples were dropped"),
         (single(5000, lost={"of_a_later_release": 2}), "upgrade ebpmu"),
         (repeated(5000, 5000, more={"exit_status": 1}), "failed with status 1"),
         (repeated(5000, 5000, more={"interrupted": True}), "a signal interrupted"),
@@ -138,6 +138,55 @@ def test_what_one_side_could_not_count_is_an_error(gate, bad, cause):
 @pytest.mark.parametrize(("event", "count"), [("instructions", 5), ("branches", 0)])
 def test_an_implausible_count_is_an_error(gate, event, count):
     assert gate(*[single(count, event=event)] * 2).verdict == "error"
+
+
+@pytest.mark.parametrize(
+    ("cause", "harmed", "spared"),
+    [
+        ("switch_records", "context-switches cpu-migrations", "page-faults:u task-clock"),
+        ("skipped_hooks", "sched:sched_switch", "page-faults context-switches"),
+        ("dropped_samples", "task-clock branches LLC_MISSES", "page-faults branches:u mem:0x8/8:w"),
+        ("waits_map_full", "off-cpu", "page-faults"),
+        ("setuid_programs", "page-faults task-clock", "user_time duration_time"),
+        ("replaced_cgroups", "user_time", "duration_time"),
+        ("unread_threads", "", "page-faults task-clock"),
+    ],
+)
+def test_a_loss_is_an_error_only_for_a_limit_on_an_event_that_it_harms(gate, cause, harmed, spared):
+    for event in [*harmed.split(), *spared.split()]:
+        result = gate(single(5000, event=event), single(5000, event=event, lost={cause: 77}))
+        is_error, is_warning = ("77" in " ".join(lines) for lines in (result.errors, result.warnings))
+        assert (result.verdict == "error", is_error, not is_warning) == (event in harmed.split(),) * 3, event
+
+
+def test_every_loss_has_been_judged():
+    assert sorted([*trust._HARMS, *trust._HARMLESS]) == sorted(Loss)
+
+
+@pytest.mark.parametrize("event", ["user_time", "system_time"])
+@pytest.mark.parametrize("runs", [1, 3, 40])
+def test_times_that_are_split_by_ticks_have_a_tick_of_noise(gate, event, runs):
+    def side(ms, first):
+        lines = (single(round(ms * 1e6), event=event, at=20 * run + first) for run in range(runs))
+        return changed("".join(lines), '"unit": null', '"unit": "ns"')
+
+    result = gate(side(0, 0), side(3.65, 10), "10%")
+    (check,) = result.gated
+    assert (result.verdict, check.noise >= 10**7) == ("pass", True)
+    assert judgement_text(result, 200, only_gated=True).count(f"{check.noise / 1e6:.2f} ms") == 2
+    assert gate(side(100, 0), side(400, 10), "10%").verdict == "fail"
+
+
+def test_the_table_says_that_a_limit_for_every_event_leaves_the_times_out(gate):
+    for limits, is_told in ((["1%"], True), (["1%", "cpu=5", "elapsed=5"], False)):
+        text = judgement_text(gate(single(5000), single(5000), *limits), 200, only_gated=False)
+        assert ("has to name it" in text) == is_told
+
+
+def test_a_diff_of_captures_without_a_limit_does_not_import_the_gate(tmp_path):
+    capture = saved(tmp_path / "one.ebpmu", profile_of((["f"], 1)))
+    imports = ebpmu("diff", capture, capture, prefix=("env", "PYTHONPROFILEIMPORTTIME=1")).stderr
+    assert "ebpmu.analysis.comparison" in imports and "features.gate" not in imports
 
 
 def test_estimates_pass_with_several_runs_and_are_marked(gate):

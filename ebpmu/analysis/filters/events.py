@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ebpmu.errors import UsageError
 from ebpmu.events.syntax import parse_list
-from ebpmu.results.columns import fold_name
+from ebpmu.results.columns import bare_names, fold_name
 from ebpmu.results.profile import Profile
 
 
@@ -14,6 +14,7 @@ def of_events(profile: Profile, lists: Sequence[str]) -> Profile:
     spellings = {event.canonical: event.name for event in events}
     spellings |= {event.name: event.name for event in events}
     spellings = {fold_name(spelling): name for spelling, name in spellings.items()} | spellings
+    spellings = bare_names(events) | spellings
     chosen = []
     for typed in [spec.text for text in lists for spec in parse_list(text)] or [""]:
         if not (name := spellings.get(typed) or spellings.get(fold_name(typed))):

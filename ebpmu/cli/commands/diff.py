@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from typing import TYPE_CHECKING
 
 from ebpmu.analysis.comparison import Comparison, compare
 from ebpmu.analysis.filters.filter import Filter
@@ -13,13 +14,11 @@ from ebpmu.cli.sources import is_history, read_filtered
 from ebpmu.errors import UsageError
 from ebpmu.exporters.diff import diff_document, diff_remarks, diff_text
 from ebpmu.exporters.json import json_line
-from ebpmu.features.gate.capture import side_of_capture
-from ebpmu.features.gate.limits import Limit
-from ebpmu.features.gate.markdown import markdown
-from ebpmu.features.gate.report import failure_lines, gate_fields, judgement_text, remarks, stat_diff_document
-from ebpmu.features.gate.stat_file import is_stat_file, read_stat_file
-from ebpmu.features.gate.verdict import Judgement, judge
 from ebpmu.results.profile import Profile
+
+if TYPE_CHECKING:
+    from ebpmu.features.gate.limits import Limit
+    from ebpmu.features.gate.verdict import Judgement
 
 EXAMPLES = """examples:
   ebpmu diff before.ebpmu after.ebpmu               what a change to the code did
@@ -31,7 +30,9 @@ _DEFAULT_BEFORE_SECONDS = 600.0
 _STATUSES = {"pass": 0, "error": 2, "fail": 3}
 
 
-def _limit(text: str) -> Limit:
+def _limit(text: str) -> "Limit":
+    from ebpmu.features.gate.limits import Limit
+
     try:
         return Limit.parse(text)
     except UsageError as error:
@@ -97,11 +98,16 @@ def _stretches(options: argparse.Namespace, chosen: Filter) -> tuple[Profile, Pr
 
 def _are_stat_files(options: argparse.Namespace) -> bool:
     paths = [path for path in (options.old, options.new) if path is not None]
+    are_captures = [is_capture(path) or os.path.isdir(path) for path in paths]
+    if all(are_captures):
+        return False
+    from ebpmu.features.gate.stat_file import is_stat_file
+
     if not any(map(is_stat_file, paths)):
         return False
     if options.new is None:
         raise UsageError("name a second file of `stat --json`")
-    if any(is_capture(path) or os.path.isdir(path) for path in paths):
+    if any(are_captures):
         raise UsageError(
             "a capture cannot be compared with a file of `stat --json`, since sampling adds to the counts"
         )
@@ -110,7 +116,14 @@ def _are_stat_files(options: argparse.Namespace) -> bool:
     return True
 
 
-def _of_stat_files(options: argparse.Namespace, per_second: bool | None, width: int) -> tuple[Judgement, str]:
+def _of_stat_files(
+    options: argparse.Namespace, per_second: bool | None, width: int
+) -> tuple["Judgement", str]:
+    from ebpmu.features.gate.markdown import markdown
+    from ebpmu.features.gate.report import gate_fields, judgement_text, stat_diff_document
+    from ebpmu.features.gate.stat_file import read_stat_file
+    from ebpmu.features.gate.verdict import judge
+
     judgement = judge(
         read_stat_file(options.old), read_stat_file(options.new), options.fail_above, per_second
     )
@@ -121,7 +134,10 @@ def _of_stat_files(options: argparse.Namespace, per_second: bool | None, width: 
     return judgement, judgement_text(judgement, width, only_gated=False)
 
 
-def _judged(options: argparse.Namespace, comparison: Comparison) -> Judgement:
+def _judged(options: argparse.Namespace, comparison: Comparison) -> "Judgement":
+    from ebpmu.features.gate.capture import side_of_capture
+    from ebpmu.features.gate.verdict import judge
+
     old, new = comparison.old, comparison.new
     if options.fail_above and any(each.selection and each.selection.code for each in (old, new)):
         raise UsageError("--fail-above judges the totals, which --module and --focus do not narrow")
@@ -136,17 +152,23 @@ def _judged(options: argparse.Namespace, comparison: Comparison) -> Judgement:
 
 def _of_captures(
     options: argparse.Namespace, per_second: bool | None, width: int
-) -> tuple[Judgement | None, str]:
+) -> tuple["Judgement | None", str]:
     comparison = compare(*_profiles(options), per_second)
-    judgement = _judged(options, comparison) if options.fail_above or options.markdown else None
+    if not (options.fail_above or options.markdown):
+        if options.json:
+            return None, json_line(diff_document(comparison) | {"gate": None})
+        return None, diff_text(comparison, options.rows, width, options.verbose)
+    from ebpmu.features.gate.markdown import markdown
+    from ebpmu.features.gate.report import gate_fields, judgement_text
+
+    judgement = _judged(options, comparison)
     if options.json:
         return judgement, json_line(diff_document(comparison) | gate_fields(judgement))
-    if judgement and options.markdown:
-        return judgement, markdown(
-            judgement, comparison, diff_remarks(comparison, options.verbose), options.rows
-        )
+    if options.markdown:
+        more = diff_remarks(comparison, options.verbose)
+        return judgement, markdown(judgement, comparison, more, options.rows)
     text = diff_text(comparison, options.rows, width, options.verbose)
-    return judgement, text + (f"\n{judgement_text(judgement, width, only_gated=True)}" if judgement else "")
+    return judgement, f"{text}\n{judgement_text(judgement, width, only_gated=True)}"
 
 
 def run(options: argparse.Namespace) -> int:
@@ -159,6 +181,8 @@ def run(options: argparse.Namespace) -> int:
         return 0
     # A job's log should say why it failed, also when the result went to a file.
     if options.json or options.markdown or judgement.errors:
+        from ebpmu.features.gate.report import failure_lines, remarks
+
         for line in (*remarks(judgement), *failure_lines(judgement)):
             tell(line)
     return _STATUSES[judgement.verdict]

@@ -8,13 +8,12 @@ from typing import NamedTuple
 from ebpmu.errors import UsageError
 from ebpmu.events.generic import generic_events
 from ebpmu.events.pmus import Pmus
-from ebpmu.events.syntax import folded
+from ebpmu.events.syntax import folded, without_modifiers
 from ebpmu.features.gate.runs import identity
 from ebpmu.host.machine import Machine
 from ebpmu.model.counts import EventInfo
 
 _PERCENT = re.compile(r"\+?([0-9]{1,9}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})\s*%?")
-_MODIFIERS = re.compile(r"(?::|(?<=/))[ukhGH]+$")
 _OTHER_NAMES = {"seconds": "elapsed", "duration-time": "elapsed", "cpu-ns": "cpu"}
 
 
@@ -34,10 +33,6 @@ class Limit(NamedTuple):
         if not (number := _PERCENT.fullmatch(amount)) or (equals and not event):
             raise UsageError(f"{text!r} is no limit; write instructions=1%, or 1% for every event")
         return cls(event or None, Fraction(number[1]) / 100)
-
-
-def without_modifiers(name: str) -> str:
-    return _MODIFIERS.sub("", name)
 
 
 def named_by(typed: str, events: Sequence[EventInfo]) -> list[EventInfo]:

@@ -3,7 +3,7 @@
 from ebpmu.exporters.json import Document
 from ebpmu.exporters.text import layout
 from ebpmu.exporters.text.formatting import NOT_AVAILABLE, counted, full_number, printable
-from ebpmu.features.gate.runs import Side
+from ebpmu.features.gate.runs import ALWAYS_MEASURED, Side
 from ebpmu.features.gate.verdict import Check, Judgement
 from ebpmu.results.columns import Quantity
 
@@ -63,7 +63,7 @@ def table(judgement: Judgement, checks: list[Check]) -> list[list[str]]:
     lines = [["OLD", "NEW", "CHANGE", "NOISE", "LIMIT", "VERDICT"]]
     for check in checks:
         change = "from 0" if check.old == 0 and not check.error else NOT_AVAILABLE
-        noise = NOT_AVAILABLE if check.noise is None else f"{check.noise:,.1f}"
+        noise = NOT_AVAILABLE if check.noise is None else check.noise_text
         lines.append(
             [
                 _amount(check, check.old),
@@ -79,9 +79,12 @@ def table(judgement: Judgement, checks: list[Check]) -> list[list[str]]:
 
 
 def legend(checks: list[Check]) -> list[str]:
+    has_free_time = any(each.limit is None and each.event in ALWAYS_MEASURED for each in checks)
+    is_gate = any(each.limit is not None for each in checks)
     marks = {
         "~ estimated from part of the time": not all(each.is_exact for each in checks),
         "the noise is assumed, since each side has one run": any(each.is_noise_assumed for each in checks),
+        "a limit on elapsed or cpu has to name it, as in cpu=5%": is_gate and has_free_time,
     }
     return [line for line, applies in marks.items() if applies]
 
@@ -114,8 +117,8 @@ def _numbers(check: Check) -> Document:
     }
 
 
-def gate_fields(judgement: Judgement | None) -> Document:
-    if not (judgement and judgement.gated):
+def gate_fields(judgement: Judgement) -> Document:
+    if not judgement.gated:
         return {"gate": None}
     checks = [
         _numbers(check)

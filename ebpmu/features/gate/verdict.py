@@ -10,14 +10,19 @@ from typing import Literal, NamedTuple
 from ebpmu.analysis.sampling_error import DEVIATIONS
 from ebpmu.analysis.variation import BUSY_MACHINE, are_equally_long, is_repeatable, relative_change
 from ebpmu.errors import UsageError
-from ebpmu.features.gate.limits import Limit, named_by, without_modifiers
+from ebpmu.events.syntax import without_modifiers
+from ebpmu.exporters.text.formatting import full_number
+from ebpmu.features.gate.limits import Limit, named_by
 from ebpmu.features.gate.noise import measured_noise, paired_noise
 from ebpmu.features.gate.runs import ALWAYS_MEASURED, ELAPSED, Side, identity
 from ebpmu.features.gate.trust import side_errors, side_warnings, why_uncounted
-from ebpmu.model.counts import EventInfo
+from ebpmu.model.counts import SYSTEM_TIME, USER_TIME, EventInfo
+from ebpmu.results.columns import Quantity
 
 Verdict = Literal["pass", "fail", "error"]
 _LEAST_DRIFT = 0.05
+# The kernel splits CPU time into user and system time by ticks. A file does not say how long those were.
+_LONGEST_TICK_NS = 10_000_000
 _Pair = tuple[EventInfo | None, EventInfo | None]
 
 
@@ -43,6 +48,12 @@ class Check(NamedTuple):
     @property
     def relative_noise(self) -> float | None:
         return self.noise / self.old if self.old and self.noise is not None else None
+
+    @property
+    def noise_text(self) -> str:
+        """Gives the noise as an amount, for a rise from 0."""
+        noise = self.noise or 0
+        return full_number(noise, Quantity.TIME) if self.event.unit == "ns" else f"{noise:,.1f}"
 
     @property
     def is_above_limit(self) -> bool:
@@ -90,8 +101,11 @@ class Judgement(NamedTuple):
 
 
 def judge(old: Side, new: Side, limits: Sequence[Limit], per_second: bool | None = None) -> Judgement:
-    errors = [*side_errors("old", old), *side_errors("new", new)]
-    warnings = [*side_warnings("old", old), *side_warnings("new", new)]
+    pairs = list(_pairs(old, new))
+    rises = _rises(pairs, limits)
+    gated = [event for pair in rises for event in pair if event]
+    errors = [*side_errors("old", old, gated), *side_errors("new", new, gated)]
+    warnings = [*side_warnings("old", old, gated), *side_warnings("new", new, gated)]
     if per_second is None:
         are_equal = are_equally_long(old.seconds, new.seconds)
         kinds = {old.is_whole, new.is_whole}
@@ -105,8 +119,6 @@ def judge(old: Side, new: Side, limits: Sequence[Limit], per_second: bool | None
             warnings.append("the runs differ in length and are compared as they are; see --per second")
     if per_second and not all(run.readings[ELAPSED.name].value for run in (*old.runs, *new.runs)):
         raise UsageError("a run has lasted no time, so it has no rates; give --per run")
-    pairs = list(_pairs(old, new))
-    rises = _rises(pairs, limits)
     checks = [_check(old, new, pair, rises.get(pair), per_second) for pair in pairs]
     for check in checks:
         if check.error:
@@ -194,7 +206,8 @@ def _check(old: Side, new: Side, pair: _Pair, limit: Fraction | None, per_second
     before, after = (statistics.fmean(each) if each else None for each in values)
     if error or before is None:
         return Check(event, before, after, is_exact, None, False, limit, error)
-    step = 1 / min(old.seconds, new.seconds) if per_second else 1
+    is_in_ticks = event.canonical in (USER_TIME, SYSTEM_TIME)
+    step = (_LONGEST_TICK_NS if is_in_ticks else 1) / (min(old.seconds, new.seconds) if per_second else 1)
     is_steady = is_repeatable(event) and not per_second
     is_assumed = len(old.runs) == len(new.runs) == 1
     if is_assumed:
@@ -206,6 +219,7 @@ def _check(old: Side, new: Side, pair: _Pair, limit: Fraction | None, per_second
         if not (is_steady or _took_turns(old, new)):
             # A machine's speed drifts, so the runs of a batch err together, and count as a single one.
             noise = max(noise * math.sqrt(statistics.harmonic_mean(map(len, values))), _LEAST_DRIFT * before)
+    noise = max(noise, step) if is_in_ticks else noise
     return Check(event, before, after, is_exact, noise, is_assumed, limit, None)
 
 
@@ -223,7 +237,7 @@ def _took_turns(old: Side, new: Side) -> bool:
 
 
 def _noise_warning(check: Check) -> str:
-    size = f"{check.relative_noise:.1%}" if check.relative_noise else f"{check.noise:,.1f}"
+    size = f"{check.relative_noise:.1%}" if check.relative_noise else check.noise_text
     if check.is_noise_assumed:
         cause, remedy = f"with one run a side, its noise is taken to be {size}", "measure it with `stat -r`"
     else:
