@@ -23,6 +23,10 @@ class PrivilegeError(UnavailableError):
     """The kernel refuses this user or this container."""
 
 
+class NoPythonError(OSError):
+    """A child's Python cannot be run. It is an OSError, since most callers go on without the child."""
+
+
 @contextmanager
 def as_our_errors() -> Iterator[None]:
     """For the edge of the API and the commands: what the system reports and nothing below has explained."""
@@ -31,6 +35,8 @@ def as_our_errors() -> Iterator[None]:
     except (OSError, ImportError, MemoryError, RuntimeError) as error:
         if shortage := shortage_behind(error):
             raise UnavailableError(shortage) from error
+        if isinstance(error, NoPythonError):
+            raise UnavailableError(str(error)) from error
         if isinstance(error, OSError):
             raise UnavailableError(f"system call failed: {error}") from error
         raise

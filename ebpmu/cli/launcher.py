@@ -42,6 +42,8 @@ class Launcher:
         self._command, self._user, self._redirections = command, user, redirections
         self.pid: int | None = None
         self.status: int | None = None
+        self.signal: int | None = None
+        """It is the signal that has ended the command, if one has."""
         if not shutil.which(command[0]):
             is_there = "/" in command[0] and os.path.exists(command[0])
             raise CannotStartError(command[0], errno.EACCES if is_there else errno.ENOENT)
@@ -90,7 +92,7 @@ class Launcher:
             pid, raw = os.waitpid(self.pid, os.WNOHANG)
             if pid:
                 code = os.waitstatus_to_exitcode(raw)
-                self.status = code if code >= 0 else 128 - code
+                self.status, self.signal = (code, None) if code >= 0 else (128 - code, -code)
             elif time.monotonic() >= deadline:
                 break
             else:

@@ -6,6 +6,7 @@ import shlex
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
 from ebpmu.capture.writing import CaptureWriter, unused_name
@@ -114,6 +115,7 @@ def record_with(open_tracer: TracerOpener, current: Run, options: argparse.Names
         profile = tracer.finished(
             saver.total.whole(), lambda: signals.interruptible(lambda: signals.stops[stops:])
         )
+        profile = replace(profile, counts=current.with_command_ending(profile.counts))
         # Saving comes first, since a pager can hold the printing up for good.
         is_saved = saver.finish(profile, resources)
         if options.json:

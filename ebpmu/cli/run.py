@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
 from ebpmu.cli.launcher import Launcher
@@ -16,6 +17,7 @@ from ebpmu.counting.collector import Collector
 from ebpmu.counting.loop import DrainLoop, Watcher
 from ebpmu.host.interrupts import deferred_signals
 from ebpmu.host.sudo import sudo_caller
+from ebpmu.model.counts import ProcessFacts
 from ebpmu.results.counts import Counts
 
 if TYPE_CHECKING:
@@ -59,6 +61,20 @@ class Run:
     @property
     def command_pid(self) -> int | None:
         return self._launcher.pid if self._launcher else None
+
+    def with_command_ending(self, counts: Counts) -> Counts:
+        """Adds what we know of the COMMAND as its parent, since taskstats needs privileges."""
+        command, processes = self._launcher, dict(counts.processes)
+        for serial, process in counts.processes.items():
+            if not command or process.pid != command.pid:
+                continue
+            facts = process.facts or ProcessFacts()
+            facts = facts._replace(parent_pid=facts.parent_pid or os.getpid())
+            status = command.poll(_COMMAND_POLL_SECONDS) if process.exited else command.status
+            if status is not None:
+                facts = facts._replace(exit_code=None if command.signal else status, signal=command.signal)
+            processes[serial] = process._replace(exited=process.exited or status is not None, facts=facts)
+        return replace(counts, processes=processes)
 
     def start_held(self) -> int:
         """Starts the COMMAND for a caller that stops it at its exec. `loop` lets it go on."""

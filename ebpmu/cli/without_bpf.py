@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 
 
 def _plan(options: argparse.Namespace, by: str, purpose: Purpose, gains: str) -> tuple[Plan, str]:
-    """Returns the plan, and the line that says what privileges would add."""
+    """Returns the plan, and the line that says what is missing."""
     has_kernel_mode = may_count_kernel_mode()
     require_countable(command_of(options)[0])
     counting = counting_options(options, by)._replace(regroup=purpose.is_sampling)
     plan = make_plan(options.events, target_of(options), counting, resolver(has_kernel_mode, purpose))
     if has_kernel_mode:
-        return plan, f"without BPF (`ebpmu doctor` says why), which would add {gains}"
-    return plan, f"without root's privileges: user mode only (:u); they would add the kernel, {gains}"
+        return plan, f"BPF is refused (`ebpmu doctor` says why), so {gains} are not available"
+    return plan, "without root, only user mode is counted (:u)"
 
 
 def open_inherited_collector(options: argparse.Namespace, by: Grouping) -> InheritedCollector:

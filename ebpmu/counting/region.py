@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 from typing import Self
@@ -15,11 +16,19 @@ from ebpmu.perf.thread_counters import ThreadCounters
 from ebpmu.results.metric import partners_among
 from ebpmu.results.row import Layout, RowData
 
+_NOT_SCALED = (
+    "it is not scaled, so it leaves out both the time on cores that lack it and any that multiplexing took"
+)
+
 
 @lru_cache
 def _arranged(events: tuple[Event, ...]) -> list[Event]:
     """Groups the events, once, since trying groups out would disturb the regions around this one."""
     return arrange(list(events), partners_among(event.info() for event in events), try_on_thread)
+
+
+def _noted_as_unscaled(info: EventInfo) -> EventInfo:
+    return replace(info, note="; ".join(filter(None, (info.note, _NOT_SCALED))))
 
 
 class Region:
@@ -53,7 +62,9 @@ class Region:
         for name, parts in readings.items():
             positions[name] = tuple(len(usage) + READING_FIELDS * index for index in range(len(parts)))
             usage += chain(*parts)
-        layout = Layout(EventColumn(info, positions.get(info.name, ())) for info in self._infos)
+        unscaled = {name for name, (_, left_out) in readings.items() if left_out.enabled_ns}
+        infos = (_noted_as_unscaled(info) if info.name in unscaled else info for info in self._infos)
+        layout = Layout(EventColumn(info, positions.get(info.name, ())) for info in infos)
         self._result = RowData(layout, tuple(usage))
 
     def __repr__(self) -> str:

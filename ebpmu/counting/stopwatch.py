@@ -23,8 +23,8 @@ _IN_TICKS = f"in ticks of {_TICK_NS // 10**6} ms; rows have none"
 class Stopwatch:
     """Gives a target's times from one `lap` to the next."""
 
-    def __init__(self, target: Target) -> None:
-        self._target, self._has_run = target, False
+    def __init__(self, target: Target, has_bpf: bool = True) -> None:
+        self._target, self._has_bpf, self._has_run = target, has_bpf, False
         kinds = target.spawner, target.pids or target.tids, target.cgroups, target.cpus
         self._has_source = sum(map(bool, kinds)) <= 1 and target.comm is None and target.uid is None
         self._before = self._read()
@@ -39,6 +39,8 @@ class Stopwatch:
             note = "only the whole run has one"
         elif not self._has_source:
             note, reason = None, _NO_SOURCE
+        elif not self._has_bpf:
+            note = "of the ended command and the children that it waited for; rows have none without BPF"
         elif target.spawner:
             note = "known once the command has ended, with the children that it waited for"
         elif target.by_id:

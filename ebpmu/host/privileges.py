@@ -89,10 +89,16 @@ def explain_locked_memory() -> str:
     )
 
 
-def explain_thread_refusal(is_user_mode_only: bool = False) -> str:
-    """Explains why a thread may not count its own events, for which it needs no CAP_BPF."""
+def explain_thread_refusal(is_user_mode_only: bool = False, kernel_event: str | None = None) -> str:
+    """Explains why a thread may not count its own events, for which it needs no CAP_BPF.
+
+    `kernel_event` names the refused event, if that has nothing to count in user mode.
+    """
     if _paranoid() == 2 and not is_user_mode_only and (in_user_namespace() or not has(Capability.PERFMON)):
-        return "without CAP_PERFMON a thread can count only its user-mode events; add :u, as in cycles:u"
+        remedy = "add :u, as in cycles:u"
+        if kernel_event:
+            remedy = f"{kernel_event} needs kernel mode, so run as root or set kernel.perf_event_paranoid=1"
+        return f"without CAP_PERFMON a thread can count only its user-mode events; {remedy}"
     if _paranoid() > 2 and in_user_namespace():
         return explain_refusal("perf_event_open")
     return _paranoid_obstacle() or _security_module_obstacle("perf_event_open")

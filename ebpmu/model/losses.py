@@ -102,7 +102,7 @@ class Loss(StrEnum):
     UNREAD_THREADS = (
         "unread_threads",
         "the counts of {:,} <thread|threads> are in [overflow]: without BPF the kernel gives a thread's own "
-        "only at its exit, and only from Linux 6.19 on; the totals are exact",
+        "only at its exit, and only from Linux 6.19 on; the totals include them",
     )
     SWITCH_RECORDS = (
         "switch_records",

@@ -24,6 +24,7 @@ Attr = dict[str, int]
 """It has fields of perf_event_attr, by name."""
 
 READING = struct.Struct("QQQ")
+_READING_WITH_LOST = struct.Struct("QQQQ")
 CPU_CLOCK = Encoding("software", PerfType.SOFTWARE, uapi.PERF_COUNT_SW_CPU_CLOCK)
 DUMMY = Encoding("software", PerfType.SOFTWARE, uapi.PERF_COUNT_SW_DUMMY)
 BPF_OUTPUT = Encoding("software", PerfType.SOFTWARE, uapi.PERF_COUNT_SW_BPF_OUTPUT)
@@ -58,7 +59,7 @@ def open_event(encoding: Encoding, task: int, cpu: int, leader: int = ANY, /, **
     """Returns the event's descriptor, or raises OSError. `fields` are further ones of perf_event_attr."""
     attr = uapi.perf_event_attr(encoding.type, sizeof(uapi.perf_event_attr), encoding.config, **fields)
     attr.config1, attr.config2, attr.bp_type = encoding.config1, encoding.config2, encoding.breakpoint_access
-    attr.read_format = uapi.PERF_FORMAT_TOTAL_TIME_ENABLED | uapi.PERF_FORMAT_TOTAL_TIME_RUNNING
+    attr.read_format |= uapi.PERF_FORMAT_TOTAL_TIME_ENABLED | uapi.PERF_FORMAT_TOTAL_TIME_RUNNING
     attr.clockid = time.CLOCK_MONOTONIC
     is_generic = encoding.type in (PerfType.HARDWARE, PerfType.CACHE)
     if cpu != ANY and is_generic and not encoding.pmu.startswith("cpu_"):
@@ -93,7 +94,8 @@ def open_counter(
         if isinstance(error, PermissionError) and not _may_count(task, cpu):
             if task == ANY:
                 raise PrivilegeError(explain_refusal("perf_event_open")) from None
-            raise PrivilegeError(explain_thread_refusal(is_user_mode_only=modifiers == "u")) from None
+            kernel_event = event.name if _needs_kernel_mode(event) else None
+            raise PrivilegeError(explain_thread_refusal(modifiers == "u", kernel_event)) from None
         if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
             raise
         if error.errno == errno.ENOSPC:
@@ -101,6 +103,12 @@ def open_counter(
                 "all debug registers are in use; most CPUs have four, shared with other tools"
             ) from None
         raise EventRefusedError(_reason(event, error, in_group=leader != ANY)) from None
+
+
+def _needs_kernel_mode(event: Event) -> bool:
+    resolved = event.resolved
+    is_of_kernel = resolved.kind == "tracepoint" or resolved.scheduler_field is not None
+    return is_of_kernel or ("k" in event.modifiers and "u" not in event.modifiers)
 
 
 def _open_or_exclude_guests(event: Event, open_with: Callable[..., int]) -> int:
@@ -194,8 +202,13 @@ def id_of(descriptor: int) -> int:
 
 def read(descriptor: int) -> Reading:
     """Reads an event. A pinned one that found no counter gives no bytes: it was enabled, and never ran."""
-    reading = os.read(descriptor, READING.size)
-    return Reading(*READING.unpack(reading)) if reading else Reading(0, 1, 0)
+    reading = os.read(descriptor, _READING_WITH_LOST.size)
+    return Reading(*READING.unpack_from(reading)) if reading else Reading(0, 1, 0)
+
+
+def lost_records(descriptor: int) -> int:
+    """Returns how many of an event's records found the ring full, or 0 without PERF_FORMAT_LOST."""
+    return int.from_bytes(os.read(descriptor, _READING_WITH_LOST.size)[READING.size :], "little")
 
 
 def is_frozen(descriptor: int) -> bool:

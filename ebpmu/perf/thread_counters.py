@@ -83,7 +83,7 @@ class ThreadCounters:
             names = [event.name for event in members]
             self._descriptors.update(zip(names, group.descriptors, strict=True))
             self.refusals.update(zip(names, group.refusals, strict=True))
-        self._is_hybrid = any(spans_core_types(event) for event in events)
+        self._partial = {event.name for event in events if _lacks_a_core_type(event)}
         self._flat = [descriptor for descriptors in self._descriptors.values() for descriptor in descriptors]
 
     def snapshot(self) -> list[bytes]:
@@ -91,30 +91,30 @@ class ThreadCounters:
         return [os.read(descriptor, perf_event.READING.size) for descriptor in self._flat]
 
     def between(self, start: list[bytes], end: list[bytes]) -> dict[str, list[Reading]]:
-        """Returns two readings for each event, which are scaled apart as a session's core types are."""
+        """Returns two readings for each event: what its counters saw, and time not to scale by."""
         steps = {
             descriptor: [b - a for a, b in zip(*map(perf_event.READING.unpack, pair), strict=True)]
             for descriptor, *pair in zip(self._flat, start, end, strict=True)
         }
         return {
-            name: joined_readings([steps[each] for each in descriptors], self._is_hybrid)
+            name: joined_readings([steps[each] for each in descriptors], name in self._partial)
             for name, descriptors in self._descriptors.items()
             if descriptors and not self.refusals[name]
         }
 
 
-def joined_readings(counters: Iterable[Sequence[int]], is_hybrid: bool) -> list[Reading]:
-    """Joins a task's counters for an event to two readings: what they saw, and time not to scale by."""
+def joined_readings(counters: Iterable[Sequence[int]], is_partial: bool) -> list[Reading]:
     counts, enabled, running = zip(*counters, strict=True)
     seen_ns, missed_ns = sum(running), max(0, min(enabled) - sum(running))
-    # On a hybrid CPU nothing tells on which core type the missed time was spent.
-    unscaled_ns = missed_ns if is_hybrid else 0
+    # Nothing tells the time on a core type that lacks the event from the time that multiplexing took.
+    unscaled_ns = missed_ns if is_partial else 0
     return [Reading(sum(counts), seen_ns + missed_ns - unscaled_ns, seen_ns), Reading(0, unscaled_ns, 0)]
 
 
-def spans_core_types(event: Event) -> bool:
-    cpus = [encoding.cpus for encoding in event.resolved.encodings]
-    return len(cpus) > 1 or any(own and not Machine().online_cpus() <= own for own in cpus)
+def _lacks_a_core_type(event: Event) -> bool:
+    cpus = [encoding.cpus for encoding in event.resolved.encodings if encoding.cpus is not None]
+    # A core type that is offline has no CPUs, and gets no counter.
+    return bool(cpus) and not (all(cpus) and Machine().online_cpus() <= frozenset[int]().union(*cpus))
 
 
 def _borrow(events: list[Event], resources: ExitStack) -> _Group:

@@ -184,6 +184,57 @@ def test_switches_that_come_while_we_are_stopped_are_reported_as_lost(program, f
     assert result["lost"]["switch_records"] > 0
 
 
+def test_every_sample_is_kept_or_counted_as_dropped_also_at_the_end(program, folder):
+    if int(os.uname().release.split(".")[0]) < 6:
+        pytest.skip("this kernel has no PERF_FORMAT_LOST")
+    go, done = folder / "go", folder / "done"
+    steps = f"signal {done} await {go} pages 3000".split()
+    with open_fifo(go) as going, open_fifo(done) as waiting:
+        options = "-o", folder / "run.ebpmu", "--json", "-g", "-e", "page-faults", "-c", 1
+        run = start_ebpmu("trace", *options, "--", program, *steps, prefix=USER)
+        waiting.read(1)
+        run.send_signal(signal.SIGSTOP)
+        wait_until(lambda: "T (stopped)" in Path(f"/proc/{run.pid}/status").read_text())
+        lists = Path(f"/proc/{run.pid}/task").glob("*/children")
+        children = [int(pid) for each in lists for pid in each.read_text().split()]
+        (command,) = (pid for pid in children if Path(f"/proc/{pid}/comm").read_text() == "puppet\n")
+        going.write(b"x")
+        wait_until(lambda: "Z (zombie)" in Path(f"/proc/{command}/status").read_text())
+        run.send_signal(signal.SIGCONT)
+        result = finish_json(run)
+    kept, dropped = sum(each["samples"] for each in result["stacks"]), result["lost"]["dropped_samples"]
+    assert dropped > 2000 and kept + dropped == result["totals"]["page-faults:u"]
+    assert "fell behind; raise -c" in ebpmu("report", "-e", "page-faults", folder / "run.ebpmu").stdout
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "cause"), [("exit 7", 7, "status 7"), ("kill $$", 143, "signal 15")]
+)
+def test_the_gate_refuses_the_capture_of_a_failed_command(folder, ending, status, cause):
+    capture, command = folder / "run.ebpmu", ("sh", "-c", f"cat /dev/null; {ending}")
+    ebpmu("trace", "-o", capture, "-e", "page-faults", "--", *command, prefix=USER, status=status)
+    assert cause in ebpmu("diff", capture, capture, "--fail-above", "1%", status=2).stderr
+
+
+def test_a_bare_name_sorts_and_a_note_says_that_rows_have_no_user_time(program):
+    options = "-e", "user_time,page-faults", "--sort", "page-faults"
+    table = ebpmu("stat", *options, "--", program, "fork", "pages", 900, "end", prefix=USER).stdout
+    assert "rows have none without BPF" in table
+
+
+def test_a_region_gives_advice_that_works():
+    script = """if True:
+        import ebpmu
+        for events in ("cs", "page-faults:k", "page-faults,task-clock"):
+            try:
+                ebpmu.measure(events).__enter__()
+            except ebpmu.PrivilegeError as error:
+                print(str(error).partition("; ")[2])"""
+    lines = subprocess.check_output([*USER, sys.executable, "-c", script], text=True).splitlines()
+    advice = [line.partition(",")[0] for line in lines]
+    assert advice == ["cs needs kernel mode", "page-faults:k needs kernel mode", "add :u"]
+
+
 def test_what_cannot_be_counted_has_a_reason_or_a_sudo_line(program, folder):
     result = counted(program, "pages 1", event="page-faults,page-faults:u,page-faults:k")
     assert list(result["totals"]) == ["page-faults:u", "page-faults:k"]

@@ -238,8 +238,8 @@ def test_windows_are_compared_per_second_and_commands_per_run(gate):
 def test_a_file_as_it_is_saved(files):
     clean = repeated(5000, 5002, 5004)
     pretty = json.dumps(json.loads(clean), indent=2, sort_keys=True).replace("\n", "\r\n")
-    for saved in (pretty, f"\ufeff{clean}", f"\n\n{clean}\n", f"[{clean}]", pretty.encode("utf-16")):
-        old, new = files(clean, saved)
+    for form in (pretty, f"\ufeff{clean}", f"\n\n{clean}\n", f"[{clean}]", pretty.encode("utf-16")):
+        old, new = files(clean, form)
         assert is_stat_file(new) and read_stat_file(new) == read_stat_file(old)._replace(source=new)
 
 

@@ -46,7 +46,7 @@ def test_small_notes_wait_for_the_flag(tmp_path):
     [
         ({"unnamed": 50}, ["5.0% of samples have no function name", ON_A_JIT]),
         ({"cut": 50}, ["5.0% of stacks are cut short"]),
-        ({"dropped": 11}, ["lower -F or raise -c (1.1% of all samples)"]),
+        ({"dropped": 11}, ["behind; raise -c (1.1% of all samples)"]),
         ({"hidden_ms": 50}, ["(at most 50.00 ms, 5.0% of all CPU time)"]),
         ({"python": "5.0"}, ["5.0% of the stacks in python3"]),
     ],

@@ -5,13 +5,19 @@ from datetime import UTC, datetime
 
 import pytest
 
+from ebpmu.analysis.filters.events import of_events
+from ebpmu.errors import UnavailableError, UsageError, as_our_errors
 from ebpmu.features.unprivileged.attribution import apportioned, attributed
+from ebpmu.features.unprivileged.counters import core_type_readings
 from ebpmu.features.unprivileged.events import in_user_mode
 from ebpmu.model.counts import CpuTotals, EventColumn, EventInfo, Process, ThreadUsage, sum_usage
 from ebpmu.model.grouping import Grouping, TopologyScope
+from ebpmu.perf.perf_event import Reading
 from ebpmu.perf.probing import open_catalog
 from ebpmu.results.counts import Counts, Schema
 from ebpmu.results.row import Layout
+from ebpmu.symbols.children.group import ChildGroup
+from tests.unit.profiles import profile_of
 
 PLACE, EMPTY = TopologyScope(None, None, None), (0,) * 6
 LAYOUT = Layout([EventColumn(EventInfo("faults", "faults", "faults", None, None, None), (3,))])
@@ -81,3 +87,35 @@ def test_a_name_says_when_only_user_mode_is_counted(typed, name):
     with open_catalog() as catalog:
         (event,) = map(in_user_mode, catalog.resolve(typed))
     assert (event.name, event.modifiers) == (name, "u" if name.endswith("u") else "")
+
+
+@pytest.mark.parametrize(
+    ("counters", "clocks", "expected"),
+    [
+        ([[(60, 60)], [(0, 0)]], [100, 0], [(60, 100, 60), (0, 0, 0)]),
+        ([[(20, 10), (40, 20)], [(5, 10)]], [60, 40], [(60, 60, 30), (5, 40, 10)]),
+        ([[(30, 30)], []], [60, 40], [(30, 60, 30), (0, 40, 0)]),
+        ([[(7, 60)], [(3, 40)]], [61, 42], [(7, 60, 60), (3, 40, 40)]),
+        ([[(0, 0)]], [0], [(0, 100, 0)]),
+    ],
+)
+def test_each_core_type_is_scaled_by_the_time_spent_on_it(counters, clocks, expected):
+    readings = [[Reading(count, 100, running_ns) for count, running_ns in own] for own in counters]
+    assert core_type_readings(readings, [[Reading(ns, 100, ns)] for ns in clocks], 100) == expected
+
+
+def test_a_bare_name_finds_the_one_event_that_has_it_with_modifiers():
+    names = "page-faults:u", "cycles:u", "cycles:k", "branches", "branches:u"
+    profile = profile_of(*((["f"], 1, {"event": name}) for name in names))
+    for typed, name in (("Page_Faults", "page-faults:u"), ("branches", "branches")):
+        assert [each.event for each in of_events(profile, [typed]).bins] == [name]
+    for typed in ("cycles", "page-faults:k"):
+        with pytest.raises(UsageError, match="it has page-faults:u, cycles:u, cycles:k"):
+            of_events(profile, [typed])
+
+
+def test_a_python_that_cannot_be_run_is_named(tmp_path, monkeypatch):
+    (python := tmp_path / "python").touch()
+    monkeypatch.setattr("sys.executable", str(python))
+    with pytest.raises(UnavailableError, match=f"^this user cannot run {python}, with"), as_our_errors():
+        ChildGroup().start("unwind_rules.py")

@@ -110,7 +110,11 @@ def _notes(profile: Profile) -> list[Note]:
         on_names = list(_naming_notes(profile, bins, prefix))
         lacks_names = lacks_names or any(note.matters for note in on_names)
         notes += (*on_names, *cut_notes(profile, bins, prefix))
-    return [*notes, *_of_the_run(profile, (saved_note(text, lacks_names) for text in profile.notes))]
+    notes += _of_the_run(profile, (saved_note(text, lacks_names) for text in profile.notes))
+    rates = [each.rate for each in profile.sampling if each.rate]
+    if rates and not any(rate.endswith("Hz") for rate in rates):  # there is no frequency to lower
+        return [Note(text.replace("lower -F or raise -c", "raise -c"), matters) for text, matters in notes]
+    return notes
 
 
 def _of_the_run(profile: Profile, notes: Iterable[Note]) -> Iterator[Note]:

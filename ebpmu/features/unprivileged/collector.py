@@ -66,7 +66,8 @@ class InheritedCollector:
             self._counters = self.on_spawner(lambda: InheritedCounters(plan.events, plan.partners, resources))
             self.records = self.on_spawner(lambda: Records(on_code, resources))
             has_times = any(event.resolved.kind == "tool" for event in plan.events)
-            self._stopwatch, columns = Stopwatch(plan.target) if has_times else None, self._counters.columns
+            self._stopwatch = Stopwatch(plan.target, has_bpf=False) if has_times else None
+            columns = self._counters.columns
             layout = Layout(self._stopwatch.adopted(columns) if self._stopwatch else columns)
             empty = self._counters.empty
             self.schema = Schema(layout, empty, False, plan.by, plan.regroup, _NO_CGROUPS)

@@ -5,7 +5,7 @@ ef54c1a476ae), and 6.19 has it again. An inherited counter may have a ring only 
 each event has a counter on each CPU, as in `perf record -s`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import chain
@@ -14,17 +14,18 @@ from struct import Struct
 from ebpmu.errors import PrivilegeError
 from ebpmu.events.event import Encoding, Event, PerfType, encoding_on, why_not_served
 from ebpmu.events.perf_metrics import leaders_first
+from ebpmu.features.unprivileged.attribution import apportioned
 from ebpmu.features.unprivileged.rings import INHERITED, locked_bytes_per_cpu, ring_bytes_within
 from ebpmu.host import uapi
 from ebpmu.host.descriptors import owned
 from ebpmu.host.limits import allow_descriptors
 from ebpmu.host.machine import Machine
 from ebpmu.model.counts import FIRST_READING, READING_FIELDS, EventColumn, Usage
+from ebpmu.model.grouping import grouped
 from ebpmu.perf import perf_event
 from ebpmu.perf.groups import arrange, try_on_thread
 from ebpmu.perf.perf_event import ANY, THIS_THREAD, EventRefusedError, Reading, exclude_flags
 from ebpmu.perf.ring import PerfRing, split_records
-from ebpmu.perf.thread_counters import joined_readings, spans_core_types
 
 _TASK_CLOCK = Encoding("software", PerfType.SOFTWARE, uapi.PERF_COUNT_SW_TASK_CLOCK)
 _READ_AT_EXIT = INHERITED | {"inherit_stat": 1}
@@ -36,7 +37,25 @@ _READ = Struct("iiQQQQ")
 # swaps, but kernels before 6.12 (commit 7e8b255650fc) refuse it, and so go without inherit_stat.
 _NO_SWAPS = uapi.PERF_SAMPLE_READ | uapi.PERF_SAMPLE_TID
 _MOST_RING_BYTES = 128 << 10
-_READINGS_AN_EVENT = 2
+
+
+def core_type_readings(
+    counters: Sequence[Sequence[Reading]], clocks: Sequence[Sequence[Reading]], enabled_ns: int
+) -> list[Reading]:
+    """Joins an event's readings on each core type's CPUs, and gives each type the time that it has missed.
+
+    The clocks are read at another moment, so they only split that time, and never make a count an estimate.
+    """
+    seen_ns = [sum(each.running_ns for each in own) for own in counters]
+    gaps_ns = [
+        max(0, sum(each.running_ns for each in own) - ns) for own, ns in zip(clocks, seen_ns, strict=True)
+    ]
+    weights = next(filter(any, (gaps_ns, seen_ns)), [1] * len(counters))
+    missed_ns = apportioned(max(0, enabled_ns - sum(seen_ns)), weights)
+    return [
+        Reading(sum(each.events for each in own), seen + missed, seen)
+        for own, seen, missed in zip(counters, seen_ns, missed_ns, strict=True)
+    ]
 
 
 class InheritedCounters:
@@ -45,13 +64,19 @@ class InheritedCounters:
     def __init__(self, events: list[Event], partners: list[tuple[str, str]], resources: ExitStack) -> None:
         self._resources, self._cpus = resources, sorted(Machine().online_cpus())
         to_read = [each for each in events if each.info().available and each.resolved.scheduler_field is None]
-        allow_descriptors(2 * len(to_read) * len(self._cpus))
+        allow_descriptors(2 * (len(to_read) + 1) * len(self._cpus))
         to_read = arrange(to_read, partners, try_on_thread)
-        self._is_hybrid = any(map(spans_core_types, to_read))
-        self._ring_bytes = ring_bytes_within(
-            min(_MOST_RING_BYTES, locked_bytes_per_cpu() // 8 // (len(to_read) or 1))
+        by_encodings = grouped(
+            self._cpus, lambda cpu: tuple(encoding_on(cpu, each.resolved.encodings) for each in to_read)
         )
-        self._descriptors: dict[str, list[int]] = {}
+        self._core_types = list(by_encodings.values())
+        """It has the CPUs of each core type that the events tell apart."""
+        is_hybrid = len(self._core_types) > 1
+        self._ring_bytes = ring_bytes_within(
+            min(_MOST_RING_BYTES, locked_bytes_per_cpu() // 8 // (len(to_read) + is_hybrid or 1))
+        )
+        self._descriptors: dict[str, dict[int, int]] = {}
+        """It has each event's counters, by CPU."""
         self._rings: dict[int, PerfRing] = {}
         self._leaders: dict[tuple[object, int], int] = {}
         self._multiplexed: set[str] = set()
@@ -63,6 +88,9 @@ class InheritedCounters:
         except OSError:
             clock, self._fields = open_clock(), INHERITED
         self._clock = owned(clock, resources)
+        # Only these tell the time on a core type that lacks an event from the time that multiplexing took.
+        self._clocks_by_cpu = {cpu: self._open_clock_on(cpu) for cpu in self._cpus if is_hybrid}
+        self._map_rings(self._clocks_by_cpu)
         refusals = {event.name: self._add(event) for event in leaders_first(to_read)}
         self.empty: Usage = (0,) * self._position(len(self._descriptors))
         arranged = {event.name: event for event in (*events, *to_read)}
@@ -78,16 +106,23 @@ class InheritedCounters:
         if not encodings:
             return why_not_served(event.resolved.encodings)
         try:
-            opened = [self._open(event, encoding, cpu) for cpu, encoding in encodings.items()]
+            opened = {cpu: self._open(event, encoding, cpu) for cpu, encoding in encodings.items()}
         except EventRefusedError as refusal:
             return str(refusal)
         self._descriptors[event.name] = opened
+        self._map_rings(opened)
+        return None
+
+    def _map_rings(self, counters: Mapping[int, int]) -> None:
         # A task writes to the rings of all CPUs as it exits. Only a counter's own mutex keeps two tasks from
         # doing that at once, so no ring is shared. Without locked memory there still are totals.
         with suppress(PrivilegeError):
-            for descriptor in opened if self._fields is _READ_AT_EXIT else ():
+            for descriptor in counters.values() if self._fields is _READ_AT_EXIT else ():
                 self._rings[descriptor] = PerfRing(descriptor, self._ring_bytes, self._resources)
-        return None
+
+    def _open_clock_on(self, cpu: int) -> int:
+        fields = self._fields | exclude_flags("u")
+        return owned(perf_event.open_event(_TASK_CLOCK, THIS_THREAD, cpu, **fields), self._resources)
 
     def _open(self, event: Event, encoding: Encoding, cpu: int) -> int:
         is_hardware = event.resolved.kind == "hardware"
@@ -97,25 +132,32 @@ class InheritedCounters:
         self._leaders.setdefault(group, descriptor)
         return owned(descriptor, self._resources)
 
-    @staticmethod
-    def _position(index: int) -> int:
-        return FIRST_READING + _READINGS_AN_EVENT * READING_FIELDS * index
+    def _position(self, index: int) -> int:
+        return FIRST_READING + len(self._core_types) * READING_FIELDS * index
 
     def _column(self, event: Event, refusal: str | None) -> EventColumn:
         if event.name in self._descriptors:
-            first = self._position(list(self._descriptors).index(event.name))
-            return EventColumn(event.info(), (first, first + READING_FIELDS))
+            index = list(self._descriptors).index(event.name)
+            positions = range(self._position(index), self._position(index + 1), READING_FIELDS)
+            return EventColumn(event.info(), tuple(positions))
         field = event.resolved.scheduler_field
         return EventColumn(event.info(refusal), () if field is None or event.resolved.reason else (field,))
 
     def cpu_ns(self) -> int:
         return perf_event.read(self._clock).events
 
+    def _by_core_type(
+        self, counters: Mapping[int, int], read: Callable[[int], Reading]
+    ) -> list[list[Reading]]:
+        return [[read(counters[cpu]) for cpu in cpus if cpu in counters] for cpus in self._core_types]
+
     def totals(self) -> list[int]:
         """Returns the readings of a Usage, for all tasks since the exec."""
         fields: list[int] = []
+        clocks = self._by_core_type(self._clocks_by_cpu, perf_event.read)
         for name, descriptors in self._descriptors.items():
-            readings = joined_readings(map(perf_event.read, descriptors), self._is_hybrid)
+            counters = self._by_core_type(descriptors, perf_event.read)
+            readings = core_type_readings(counters, clocks, min(each.enabled_ns for each in chain(*counters)))
             if any(each.running_ns < each.enabled_ns for each in readings):
                 self._multiplexed.add(name)
             fields += chain(*readings)
@@ -141,13 +183,13 @@ class InheritedCounters:
 
         The enabled time of a counter on another CPU may be out of date then, so the CPU time stands in.
         """
-        if len(at_exit) < sum(map(len, self._descriptors.values())):
+        if len(at_exit) < sum(map(len, self._descriptors.values()), len(self._clocks_by_cpu)):
             return None
+        clocks = self._by_core_type(self._clocks_by_cpu, at_exit.__getitem__)
         fields: list[int] = []
         for name, descriptors in self._descriptors.items():
-            enabled_ns = cpu_ns if name in self._multiplexed else 0
-            by_cpu = (at_exit[each]._replace(enabled_ns=enabled_ns) for each in descriptors)
-            fields += chain(*joined_readings(by_cpu, self._is_hybrid))
+            counters = self._by_core_type(descriptors, at_exit.__getitem__)
+            fields += chain(*core_type_readings(counters, clocks, cpu_ns if name in self._multiplexed else 0))
         return fields
 
     def take_exits(self) -> Iterator[tuple[int, int, int, int, Reading]]:

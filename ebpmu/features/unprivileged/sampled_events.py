@@ -1,5 +1,6 @@
 """Opens the sampled events that a COMMAND inherits, and reads their samples."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -13,9 +14,10 @@ from ebpmu.host import uapi
 from ebpmu.host.descriptors import owned
 from ebpmu.host.limits import allow_descriptors
 from ebpmu.model.counts import Sampling, refusal_lines
+from ebpmu.model.losses import Loss
 from ebpmu.perf import perf_event
-from ebpmu.perf.perf_event import THIS_THREAD, Attr, EventRefusedError, exclude_flags
-from ebpmu.perf.ring import count_loss
+from ebpmu.perf.perf_event import ANY, DUMMY, THIS_THREAD, Attr, EventRefusedError, exclude_flags
+from ebpmu.perf.ring import count_loss, lost_count
 from ebpmu.sampling.config import DEFAULT_STACK_BYTES, Request, SampleRate, SamplingMethod
 from ebpmu.sampling.precise_stacks import without_context_marks
 from ebpmu.sampling.sampled_events import Opened, method_here, open_sampled
@@ -62,6 +64,7 @@ class InheritedSamples:
         self._by_id: dict[int, tuple[str, int, bool]] = {}
         """It has each event's name, its fixed period or 0, and whether it interrupts late."""
         self._opened: dict[str, list[Opened]] = {}
+        self._read_format, self._told_dropped = _format_for_losses(), 0
         allow_descriptors(len(events) * len(self.rings.cpus))
         self.sampling = [self._add(self._method(event)) for event in events]
         if not self._opened:
@@ -110,6 +113,7 @@ class InheritedSamples:
         # Newer kernels refuse an ordinary user the kernel's callers, even where there can be none.
         is_user_mode_only = "exclude_kernel" in exclude_flags(event.modifiers)
         attr = attr | INHERITED | {"sample_type": fields, "exclude_callchain_kernel": is_user_mode_only}
+        attr["read_format"] = self._read_format
         return perf_event.open_counter(event, encoding, task, cpu, leader, attr)
 
     def take(self, lost: Counter[str]) -> Iterator[Sample]:
@@ -126,6 +130,14 @@ class InheritedSamples:
                     yield self._decode(body)
                 else:
                     count_loss(kind, body, lost)
+                    self._told_dropped += lost_count(body) if kind == uapi.PERF_RECORD_LOST else 0
+
+    def count_last_losses(self, lost: Counter[str]) -> None:
+        """Call it after the last `take`. A ring tells of a loss only with its next record."""
+        dropped = sum(
+            perf_event.lost_records(each.descriptor) for own in self._opened.values() for each in own
+        )
+        lost[Loss.DROPPED_SAMPLES] += max(0, dropped - self._told_dropped)
 
     def _decode(self, body: bytes) -> Sample:
         address, pid, tid, time_ns, id_ = _START.unpack_from(body)
@@ -153,6 +165,16 @@ class InheritedSamples:
                     f"{name} was sampled for only {running_ns / cpu_ns:.0%} of the time, so its weights are "
                     "too low; trace fewer events, since each takes two counters"
                 )
+
+
+def _format_for_losses() -> int:
+    """Returns PERF_FORMAT_LOST, or 0 before Linux 6.0 (commit 119a784c8127)."""
+    fields = exclude_flags("u") | {"disabled": 1, "read_format": uapi.PERF_FORMAT_LOST}
+    try:
+        os.close(perf_event.open_event(DUMMY, THIS_THREAD, ANY, **fields))
+    except OSError:
+        return 0
+    return uapi.PERF_FORMAT_LOST
 
 
 def _decode_copy(body: bytes, at: int) -> StackCopy | None:

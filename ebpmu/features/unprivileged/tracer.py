@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
-from itertools import dropwhile, islice, takewhile
+from itertools import chain, dropwhile, islice, takewhile
 from typing import Self
 
 from ebpmu.counting.plan import Plan
@@ -31,6 +31,7 @@ from ebpmu.symbols.options import NamingOptions
 from ebpmu.symbols.symbolizer import Symbolizer
 
 _BATCH_WITHOUT_COPIES = 8192
+_MOST_WAITING_COPIES = 1024
 
 
 class InheritedTracer:
@@ -59,6 +60,8 @@ class InheritedTracer:
         self.descriptors = [ring.owner for ring in self._events.rings.cpus.values()]
         self.warnings, self.notes = tuple(warnings), (*warnings, *plan.notes)
         self._histogram, self._precise = Histogram(), PreciseStacks()
+        self._waiting: list[Sample] = []
+        """These have left the rings, and are not yet summed."""
         self._deepest = Machine().sysctl("kernel.perf_event_max_stack")
         self._steps = Steps(self.collector.schema, self.collector.drained_ns)
 
@@ -69,12 +72,19 @@ class InheritedTracer:
         return self.take_part()
 
     def on_wake(self, is_readable: bool) -> bool:
-        if is_readable:
+        # The first stacks in each file are slow to unwind, so a short burst is only taken out of the rings.
+        if is_readable and not (self._unwinder and self._take_copies()):
             self._read_samples()
         return True
 
+    def _take_copies(self) -> bool:
+        """Moves samples out of the rings, and tells whether there is room for more."""
+        room = _MOST_WAITING_COPIES - len(self._waiting)
+        self._waiting += islice(self._events.take(self.collector.lost), room)
+        return len(self._waiting) < _MOST_WAITING_COPIES
+
     def _read_samples(self) -> None:
-        samples = self._events.take(self.collector.lost)
+        samples, self._waiting = chain(self._waiting, self._events.take(self.collector.lost)), []
         while batch := list(islice(samples, BATCH if self._unwinder else _BATCH_WITHOUT_COPIES)):
             self.collector.follow()  # it then has all that came before these samples
             if self._unwinder:
@@ -135,7 +145,10 @@ class InheritedTracer:
         )
 
     def stop(self) -> None:
-        self._events.disable()
+        with as_our_errors():
+            self._events.disable()
+            self._read_samples()
+            self._events.count_last_losses(self.collector.lost)
 
     def finished(self, whole: Profile, around_lookup: AroundLookup = nullcontext) -> Profile:
         counts = self.collector.attribute(whole.counts)

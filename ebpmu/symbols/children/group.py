@@ -6,6 +6,8 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+from ebpmu.errors import NoPythonError
+
 
 class ChildGroup:
     """Holds running children. One thread may close the group while others start children or wait for them."""
@@ -30,14 +32,20 @@ class ChildGroup:
         with self._lock:
             if self.is_closed:
                 raise InterruptedError
-            child = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                pass_fds=pass_fds,
-                start_new_session=True,  # a terminal's Ctrl-C is for us alone
-            )
+            try:
+                child = subprocess.Popen(
+                    command,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    pass_fds=pass_fds,
+                    start_new_session=True,  # a terminal's Ctrl-C is for us alone
+                )
+            except PermissionError:
+                raise NoPythonError(
+                    f"this user cannot run {sys.executable}, with which ebpmu reads unwind tables and debug "
+                    "files; install ebpmu with a Python that the user can reach"
+                ) from None
             self._children.append(child)
         return child
 

@@ -28,3 +28,26 @@ def test_a_user_counts_instructions_and_cycles_as_perf_does(guest):
     # The shell and taskset add a little.
     assert 0 < result["totals"]["instructions:u"] - LOOP_INSTRUCTIONS - LONG_LOOP_INSTRUCTIONS < 2_000_000
     assert {"loop", "long_loop"} < {row["comm"] for row in result["rows"] if row["cpu_ns"]}
+
+
+MANY_EVENTS = ",".join(["instructions:u", *(f"r{umask:x}c0:u" for umask in range(1, 15))])
+REGION = f"""
+import ebpmu, json, subprocess
+with ebpmu.measure("cpu_core/branches/u,{MANY_EVENTS}", inherit=True) as region:
+    subprocess.run("taskset -c 0 long_loop; taskset -c 1 long_loop", shell=True)
+print(json.dumps([region.counts["instructions:u"], region.coverage["instructions:u"], region.events[0].note]))
+"""
+
+
+@only("alderlake", hypervisor=False, e_cores_offline=False)
+def test_multiplexed_counts_are_scaled_on_a_hybrid_cpu(guest):
+    work = "sh -c 'taskset -c 0 long_loop; taskset -c 1 long_loop'"
+    result = guest.json(as_user(f"ebpmu stat --json -e cpu_core/instructions/u,{MANY_EVENTS} -- {work}"))
+    totals = result["totals"]
+    assert result["events"][1]["coverage"] < 0.8
+    assert totals["instructions:u"] == pytest.approx(2 * LONG_LOOP_INSTRUCTIONS, rel=0.1)
+    assert totals["cpu_core/instructions/u"] == pytest.approx(LONG_LOOP_INSTRUCTIONS, rel=0.1)
+
+    count, coverage, note = guest.json(f"python -c {shlex.quote(REGION)}")
+    assert coverage < 0.8 and count == pytest.approx(2 * LONG_LOOP_INSTRUCTIONS, rel=0.1)
+    assert "cores that lack it and any that multiplexing took" in note
