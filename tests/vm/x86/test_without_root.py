@@ -34,20 +34,20 @@ MANY_EVENTS = ",".join(["instructions:u", *(f"r{umask:x}c0:u" for umask in range
 REGION = f"""
 import ebpmu, json, subprocess
 with ebpmu.measure("cpu_core/branches/u,{MANY_EVENTS}", inherit=True) as region:
-    subprocess.run("taskset -c 0 long_loop; taskset -c 1 long_loop", shell=True)
+    subprocess.run("taskset -c 0 long_loop; taskset -c 1 loop", shell=True)
 print(json.dumps([region.counts["instructions:u"], region.coverage["instructions:u"], region.events[0].note]))
 """
 
 
 @only("alderlake", hypervisor=False, e_cores_offline=False)
 def test_multiplexed_counts_are_scaled_on_a_hybrid_cpu(guest):
-    work = "sh -c 'taskset -c 0 long_loop; taskset -c 1 long_loop'"
+    work = "sh -c 'taskset -c 0 long_loop; taskset -c 1 loop'"
     result = guest.json(as_user(f"ebpmu stat --json -e cpu_core/instructions/u,{MANY_EVENTS} -- {work}"))
     totals = result["totals"]
     assert result["events"][1]["coverage"] < 0.8
-    assert totals["instructions:u"] == pytest.approx(2 * LONG_LOOP_INSTRUCTIONS, rel=0.1)
+    assert totals["instructions:u"] == pytest.approx(LONG_LOOP_INSTRUCTIONS + LOOP_INSTRUCTIONS, rel=0.1)
     assert totals["cpu_core/instructions/u"] == pytest.approx(LONG_LOOP_INSTRUCTIONS, rel=0.1)
 
     count, coverage, note = guest.json(f"python -c {shlex.quote(REGION)}")
-    assert coverage < 0.8 and count == pytest.approx(2 * LONG_LOOP_INSTRUCTIONS, rel=0.1)
+    assert coverage < 0.8 and count == pytest.approx(LONG_LOOP_INSTRUCTIONS + LOOP_INSTRUCTIONS, rel=0.1)
     assert "cores that lack it and any that multiplexing took" in note
