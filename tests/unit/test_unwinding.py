@@ -4,6 +4,7 @@ import os
 import random
 import re
 import signal
+import socket
 import struct
 import subprocess
 from collections import Counter
@@ -126,8 +127,10 @@ def test_a_file_that_ends_the_child_loses_only_its_own_rules(libc, monkeypatch):
     other.load()
     with closing(LibdwChild(HERE)) as child:
         tables = UnwindTables(HERE, child)
-        os.kill(children[0].pid, signal.SIGKILL)
-        assert fetched(tables, other, [libc.entry]) == [Cut.BAD_UNWIND_INFO]
+        with monkeypatch.context() as patched:
+            # A child that had died before the question would only be started again.
+            patched.setattr(socket, "send_fds", lambda *_: os.kill(children[0].pid, signal.SIGKILL))
+            assert fetched(tables, other, [libc.entry]) == [Cut.BAD_UNWIND_INFO]
         assert isinstance(fetched(tables, libc, [libc.entry])[0], Rule)
     assert list(tables.problems) == ["/other.so"] and all(each.poll() is not None for each in children)
 
