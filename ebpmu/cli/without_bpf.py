@@ -24,7 +24,7 @@ def _plan(options: argparse.Namespace, by: str, purpose: Purpose, gains: str) ->
     plan = make_plan(options.events, target_of(options), counting, resolver(has_kernel_mode, purpose))
     if has_kernel_mode:
         return plan, f"BPF is refused (`ebpmu doctor` says why), so {gains} are not available"
-    return plan, "without root, only user mode is counted (:u)"
+    return plan, f"only user mode is counted (:u); root would add kernel mode, {gains}"
 
 
 def open_inherited_collector(options: argparse.Namespace, by: Grouping) -> InheritedCollector:

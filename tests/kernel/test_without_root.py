@@ -88,7 +88,7 @@ def test_five_thousand_page_faults_are_counted_under_the_name_that_perf_gives_th
     assert result["totals"] == pytest.approx(by_perf, abs=15)  # the layout is random
     assert [(row["comm"], row["counts"]) for row in result["rows"]] == [("puppet", result["totals"])]
     assert result["lost"] == {}
-    assert len([line for line in run.stderr.splitlines() if "root" in line]) == 1
+    assert len([line for line in run.stderr.splitlines() if "root would add" in line]) == 1
 
 
 @pytest.mark.parametrize(("turns", "by"), [("turns", "process"), ("thread-turns", "thread")])
