@@ -28,6 +28,7 @@ from benchmarks.stacks import table as stacks
 _PARTS: dict[str, Callable[..., Iterator[Figure | Fact]]] = {
     "switches": switches.figures,
     "reads": switches.read_figures,
+    "faults": switches.fault_figures,
     "guest": guest.figures,
     "waits": waits.figures,
     "frames": frames.figures,

@@ -23,7 +23,7 @@ _QUIET_TRACEPOINTS = [
     *("signal:signal_generate", "signal:signal_deliver", "task:task_newtask", "task:task_rename"),
 ]
 _BUSY_TRACEPOINTS = "sched:sched_switch,sched:sched_waking,raw_syscalls:sys_enter,raw_syscalls:sys_exit"
-ROUNDS = 41
+ROUNDS, _STORM_BURSTS = 41, 500
 _BURSTS, _SWITCHES_A_BURST, _BEST_BURSTS = 20, 2000, 5
 
 
@@ -32,15 +32,22 @@ def per_switch_ns(
     beside: list[str] | None = None,
     ready: bytes = b"measuring",
     wrap: Callable[[list[str]], list[str]] = list,
+    count: int = _BURSTS,
 ) -> float:
-    """The best few of many short bursts, since neighbours on the host only ever add time."""
+    """The best few of the last short bursts, since neighbours on the host only ever add time."""
     with running(beside, ready) if beside else nullcontext():
-        command = wrap([*workload, str(_BURSTS), str(_SWITCHES_A_BURST)])
+        command = wrap([*workload, str(count), str(_SWITCHES_A_BURST)])
         bursts = subprocess.run(command, capture_output=True, check=True).stdout.split()
-    return statistics.fmean(sorted(map(float, bursts))[:_BEST_BURSTS])
+    return statistics.fmean(sorted(map(float, bursts[-_BURSTS:]))[:_BEST_BURSTS])
 
 
-def _compared(bare: list[str], events: str, cases: dict[str, tuple[list[str], str]]) -> Iterator[Figure]:
+def _compared(
+    bare: list[str],
+    events: str,
+    cases: dict[str, tuple[list[str], str]],
+    bursts: int = _BURSTS,
+    rounds: int = ROUNDS,
+) -> Iterator[Figure]:
     """Each case has its flags for `stat` and its target."""
     stat = [EBPMU, "stat", "-e", events, "-o", os.devnull]
     arms = {
@@ -48,7 +55,7 @@ def _compared(bare: list[str], events: str, cases: dict[str, tuple[list[str], st
         "perf": partial(per_switch_ns, [*WITH_TRACEFS, "perf", "stat", "-e", events, "--", *bare]),
     }
     arms |= {work: partial(per_switch_ns, bare, [*stat, *flags]) for work, (flags, _) in cases.items()}
-    times = interleaved(dict(arms), ROUNDS)
+    times = interleaved({arm: partial(run, count=bursts) for arm, run in arms.items()}, rounds)
     for work, (_, target) in cases.items():
         yield Figure(work, added(times, work), "`perf stat`", added(times, "perf"), "ns", target)
 
@@ -75,6 +82,14 @@ def read_figures(workload: str) -> Iterator[Figure]:
     for kind, events in cases:
         work, target = f"Added to a switch with {len(events)} {kind}", "at most 1" * (len(events) >= 4)
         yield from _compared([workload, "pingpong"], ",".join(events), {work: ([], target)})
-    for count in 1, 4, 8:
-        work = f"Added to a page fault with {count} kinds of fault"
-        yield from _compared([workload, "touches"], ",".join(_READ_EVENTS[:count]), {work: ([], "")})
+
+
+def fault_figures(workload: str) -> Iterator[Figure]:
+    """Programs that run at each fault step aside after some drains, so the long runs show a storm's cost."""
+    for count in 1, 4:
+        for when, bursts in ("at first", _BURSTS), ("in a storm", _STORM_BURSTS):
+            work = f"Added to a page fault {when}, with {count} of the kinds"
+            events = ",".join(_READ_EVENTS[:count])
+            yield from _compared(
+                [workload, "touches"], events, {work: ([], "")}, bursts, ROUNDS if bursts == _BURSTS else 11
+            )

@@ -10,8 +10,8 @@ class Field(NamedTuple):
     format: str
     """It is the field's type, in the notation of the struct module."""
 
-    def read(self, memory: mmap) -> tuple[int, ...]:
-        return struct.unpack_from(self.format, memory, self.offset)
+    def read(self, memory: mmap, base: int = 0) -> tuple[int, ...]:
+        return struct.unpack_from(self.format, memory, base + self.offset)
 
     def write(self, memory: mmap | bytearray, *values: int, base: int = 0) -> None:
         struct.pack_into(self.format, memory, base + self.offset, *values)

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from struct import Struct, unpack_from
+from struct import Struct
 from typing import NamedTuple
 
 from ebpmu.bpf import abi, loaders
@@ -18,7 +18,7 @@ from ebpmu.counting.comm_pattern import NamePattern
 from ebpmu.counting.counter_set import CounterSet
 from ebpmu.counting.deltas import Deltas, Origin
 from ebpmu.counting.fast_slots import FastSlots, Slot
-from ebpmu.counting.fault_notice import load_fault_notice
+from ebpmu.counting.fault_notice import FaultNotice, noticed_faults
 from ebpmu.counting.living_tasks import LivingTasks
 from ebpmu.counting.maps import create_maps
 from ebpmu.counting.pid_namespaces import NestedIds
@@ -99,7 +99,7 @@ class CountingPrograms:
         self.living_tasks = LivingTasks(self._maps["tasks"])
         self._control = self._maps["control"].memory(resources)
         self._cpu_states = self._maps["cpus"].memory(resources)
-        kinds = read_kinds(counters.events, counters.faults)
+        kinds = read_kinds(counters.events, noticed_faults(counters.events))
         self._fill_times = times_filler(kinds)
         self._deltas = Deltas(self._maps, self._usage, self._fill_times)
         self.cpus_map, self.scopes = self._maps["cpus"], self._deltas.scopes
@@ -125,9 +125,9 @@ class CountingPrograms:
         settings = self.target_settings | counting_settings(plan, kinds, has_times)
         request = LoadRequest(_SOURCE, abi.counting_settings, settings, self._maps, [*hooks, "flush"])
         self.backend, self._programs = loaders.load(request, plan.backend, resources)
-        self._on_fault = None
-        if counters.faults and plan.counts:
-            self._on_fault = load_fault_notice(self._maps["cpus"], self.backend, resources).fd
+        self._fault_notice = None
+        if abi.READ_AFTER_FAULT in kinds and plan.counts:
+            self._fault_notice = FaultNotice(counters.events, self.cpus_map, self.backend, resources)
         targets = InitialTargets(self._maps["initial_targets"], self._control, namespace is None)
         pausable = {_TRACEPOINTS[name]: self._programs[name] for name in hooks if name in _WHILE_COUNTING}
         self._links, self.is_paused = Links(pausable, resources), False
@@ -187,14 +187,17 @@ class CountingPrograms:
         return self._sum_of_cpus(abi.cpu_state.forks)
 
     def _sum_of_cpus(self, field: Field) -> int:
-        offsets = range(field.offset, self._cpu_slots * abi.cpu_state.SIZE, abi.cpu_state.SIZE)
-        return sum(unpack_from(field.format, self._cpu_states, offset)[0] for offset in offsets)
+        return sum(
+            field.read(self._cpu_states, cpu * abi.cpu_state.SIZE)[0] for cpu in range(self._cpu_slots)
+        )
 
     def _start(self, cpu: int) -> None:
         number = self._deltas.number_of(self.place_of(cpu).widened_to(self._plan.scope))
         abi.cpu_state.scope.write(self._cpu_states, number, base=cpu * abi.cpu_state.SIZE)
-        for slot, descriptor in self._counters.enable(cpu, self._on_fault).items():
+        for slot, descriptor in self._counters.enable(cpu).items():
             self._maps["counters"].set_descriptor(cpu * len(self._counters.events) + slot, descriptor)
+        if self._fault_notice:
+            self._fault_notice.start(cpu)
         if self._nested_ids:
             self._nested_ids.start(cpu)
         if self._coverage:
@@ -245,6 +248,9 @@ class CountingPrograms:
 
         if self._coverage:
             self._coverage.update({cpu: self.place_of(cpu).kind for cpu in self._counting})
+        if self._fault_notice:
+            for cpu in self._counting:
+                self._fault_notice.after_drain(cpu, cpus[cpu])
         before, self._losses = self._losses, self.losses_so_far()
         lost = self._losses - before
         lost.update(self._follow_hotplug(cpus))
@@ -292,9 +298,8 @@ class CountingPrograms:
         """Resumes counting on the CPUs that have come online. What they ran until now is a loss."""
         for cpu in sorted(self._counting):
             # Without the kernel's times, nothing else shows that counters stand still.
-            if (self._coverage or self._counters.faults or _missed_time(cpus[cpu])) and self._counters.frozen(
-                cpu
-            ):
+            lacks_times = self._coverage or self._fault_notice
+            if (lacks_times or _missed_time(cpus[cpu])) and self._counters.frozen(cpu):
                 self._stop(cpu)
         gaps: Counter[str] = Counter()
         missing = self._plan.cpus - self._counting

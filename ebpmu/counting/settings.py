@@ -32,7 +32,7 @@ def counting_settings(plan: Plan, read_kinds: list[int], has_times: bool) -> dic
     return {
         "counters": len(read_kinds),
         "read_kinds": sum(kind << abi.READ_KIND_BITS * slot for slot, kind in enumerate(read_kinds)),
-        "notices_faults": abi.READ_AFTER_FAULT in read_kinds,
+        "has_faults": abi.READ_AFTER_FAULT in read_kinds,
         "clock_is_counter": has_times and read_kinds[:1] == [abi.READ_WITH_TIMES],
         "plain_reads": not has_times,
         "granularity": abi.BY_THREAD if reads_always else by_task,

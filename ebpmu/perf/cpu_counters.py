@@ -1,13 +1,12 @@
 """Opens the events of a session on each CPU."""
 
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable
+from contextlib import ExitStack
 
 from ebpmu.events.event import Event, why_not_served
 from ebpmu.events.perf_metrics import leaders_first
 from ebpmu.perf import perf_event
-from ebpmu.perf.fault_events import needs_program, noticed_faults
 from ebpmu.perf.online_pmus import current_encoding_on
 from ebpmu.perf.perf_event import ANY, EventRefusedError, Reading
 
@@ -15,11 +14,9 @@ from ebpmu.perf.perf_event import ANY, EventRefusedError, Reading
 class CpuCounters:
     """Holds one descriptor for each event and CPU, however many tasks there are."""
 
-    def __init__(self, events: Sequence[Event], cpus: frozenset[int], resources: ExitStack) -> None:
+    def __init__(self, events: Iterable[Event], cpus: frozenset[int], resources: ExitStack) -> None:
         self.events: list[Event] = []
         """These opened on every CPU that has them. An event's index here is its slot."""
-        self.faults = noticed_faults(events)
-        """These are read only after a program has noticed a fault. `enable` must be given that program."""
         self.refusals: dict[str, str] = {}
         self._descriptors: dict[int, dict[int, int]] = {cpu: {} for cpu in cpus}
         self._owner = os.getpid()
@@ -49,16 +46,12 @@ class CpuCounters:
         is_grouped = event.group is not None
         mates = (fd for other, fd in opened.items() if is_grouped and self.events[other].group == event.group)
         if encoding := current_encoding_on(cpu, event.resolved.encodings):
-            attr = {"sample_period": 1} if needs_program(event, self.faults) else None
-            opened[slot] = self._opener.open(event, encoding, ANY, cpu, next(mates, ANY), attr)
+            opened[slot] = self._opener.open(event, encoding, ANY, cpu, next(mates, ANY))
         return encoding is not None
 
-    def enable(self, cpu: int, on_fault: int | None = None) -> dict[int, int]:
+    def enable(self, cpu: int) -> dict[int, int]:
         """Returns the CPU's descriptors by slot."""
-        for slot, descriptor in self._descriptors[cpu].items():
-            if on_fault is not None and needs_program(self.events[slot], self.faults):
-                with suppress(FileExistsError):  # a CPU that is started again still has it
-                    perf_event.set_program(descriptor, on_fault)
+        for descriptor in self._descriptors[cpu].values():
             perf_event.enable(descriptor)
         return self._descriptors[cpu]
 

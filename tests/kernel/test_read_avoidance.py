@@ -2,6 +2,7 @@
 
 import pytest
 
+from ebpmu.bpf import abi
 from ebpmu.counting import read_fallback
 from tests.support import CPUS, hidden_faults, writes_by
 
@@ -98,7 +99,36 @@ def test_faults_that_are_read_only_after_one_stay_with_their_task(
         assert rows[pid].counts["writes"] == written
         assert set(rows[pid].coverage.values()) == {1}
         for name in FAULTS[:3]:
-            assert pages <= rows[pid].counts[name] <= pages + hidden_faults(interval.lost)
+            assert abs(rows[pid].counts[name] - pages) <= hidden_faults(interval.lost)
     assert interval.totals == {
         name: sum(row.counts[name] for row in rows.values()) for name in interval.totals
     }
+
+
+def test_the_program_at_faults_leaves_a_cpu_while_it_costs_more_than_it_saves(session, new_puppet):
+    puppets = toucher, napper, switcher = new_puppet(), new_puppet(), new_puppet()
+    for puppet in puppets:
+        puppet.do(f"cpu {CPUS[0]} times 2 pages 1 nap 1 end")
+
+    def touch_beside_naps(rounds, pages):
+        napper.start(f"nap {rounds}")
+        toucher.do(f"times {rounds} pages {pages} nap 1 end")
+        napper.wait()
+        interval = counting.read()
+        faults = {row.pid: row.counts["minor-faults:u"] for row in interval.rows()}
+        assert abs(faults[toucher.pid] - rounds * pages) <= hidden_faults(interval.lost)
+        assert faults[napper.pid] <= hidden_faults(interval.lost)
+
+    def has_program():
+        states = counting._collector.programs._cpu_states
+        return any(abi.cpu_state.notices_faults.read(states, base=CPUS[0] * abi.cpu_state.SIZE))
+
+    with session(events=FAULTS, pid=[puppet.pid for puppet in puppets], by="process") as counting:
+        assert has_program()
+        touch_beside_naps(20, 5000)
+        assert not has_program()
+        touch_beside_naps(100, 3)
+        switcher.do("turns 50000 0 0")
+        counting.read()
+        assert has_program()
+        touch_beside_naps(100, 3)

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from ebpmu.bpf.abi import READ_AFTER_FAULT, READ_COUNT, READ_WITH_TIMES
+from ebpmu.counting.fault_notice import noticed_faults
 from ebpmu.counting.read_kinds import read_kinds, times_filler
 from ebpmu.events.event import Encoding, Event, PerfType, ResolvedEvent
-from ebpmu.perf.fault_events import needs_program, noticed_faults
 
 
 def software(config, modifiers=""):
@@ -36,12 +36,6 @@ def hardware(group, cpus=None):
 )
 def test_only_counters_that_run_together_share_their_times(events, kinds):
     assert read_kinds(events, noticed_faults(events)) == kinds
-
-
-def test_each_kind_of_fault_has_as_few_programs_as_cover_its_modes():
-    events = [software(2, "u"), software(2), software(5, "u"), software(5, "k"), software(9)]
-    faults = noticed_faults(events)
-    assert [needs_program(each, faults) for each in events] == [False, True, True, True, False]
 
 
 def test_times_come_from_the_counter_before_or_from_the_cpu_time():

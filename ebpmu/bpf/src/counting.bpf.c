@@ -308,7 +308,7 @@ RAW_TP_PROGRAM int on_switch(u64 *arguments)
 		return 0;
 	self = arguments[1];
 	next = arguments[2];
-	if (settings.notices_faults)
+	if (settings.has_faults)
 		follow_preemption(cpu, arguments[0], self, next);
 	if (cpu->ending_slice) {
 		interrupt_end_slice(cpu);

@@ -24,7 +24,7 @@ struct counting_settings {
 	TARGET_SETTINGS;
 	u64 counters;
 	u64 read_kinds; /* has READ_KIND_BITS for each counter */
-	u64 notices_faults;
+	u64 has_faults; /* some counter is READ_AFTER_FAULT */
 	u64 clock_is_counter;
 	u64 plain_reads; /* the kernel rejects bpf_perf_event_read_value */
 	u64 granularity;
@@ -96,6 +96,7 @@ struct cpu_state {
 	u64 ending_slice;	 /* how many tasks are inside end_slice(), which runs with interrupts on */
 	u64 interruptions;	 /* how often a switch or a forced flush has come meanwhile */
 	u64 has_missed_switch;	 /* the slice that is about to be read has one */
+	u64 notices_faults;	 /* set by Python while on_fault is attached */
 	u64 may_have_faulted;
 	u64 preempted; /* a task that was preempted in the kernel and is not back */
 	u64 forks;

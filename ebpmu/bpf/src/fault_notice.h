@@ -24,7 +24,7 @@ INLINE void follow_preemption(struct cpu_state *cpu, int is_preempted, u64 self,
 /* Returns whether the counters of faults are as they were at the last call. */
 INLINE int take_no_faults(struct cpu_state *cpu)
 {
-	if (!settings.notices_faults || !cpu->may_have_faulted)
+	if (!settings.has_faults || (cpu->notices_faults && !cpu->may_have_faulted))
 		return 1;
 	cpu->may_have_faulted = 0;
 	return 0;

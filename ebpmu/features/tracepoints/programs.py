@@ -105,7 +105,7 @@ class TracepointPrograms:
         return len(busy)
 
     def _has_writers(self, cpu: int) -> bool:
-        return bool(struct.unpack_from("Q", self._cpus, cpu * _CPU.SIZE + _CPU.writers.offset)[0])
+        return any(_CPU.writers.read(self._cpus, base=cpu * _CPU.SIZE))
 
     def take_hits(self) -> Iterator[Hits]:
         for keys, values in self._hits[self._counting.drained_buffer].take_all():
