@@ -1,5 +1,7 @@
 """Switches that need no read must skip it, and cost no exactness."""
 
+from pathlib import Path
+
 import pytest
 
 from ebpmu.bpf import abi
@@ -74,7 +76,12 @@ def test_busy_tasks_are_exact_in_the_last_of_32_counters(session, puppet, writes
     assert rows[child]["faults30"] > 0
 
 
-FAULTS = ["page-faults", "page-faults:u", "minor-faults:u", "major-faults"]
+FAULTS = ["page-faults", "page-faults:u", "minor-faults", "major-faults"]
+
+
+def minor_faults_of(pid):
+    """As the kernel has counted them for itself. Reading a command can take a puppet a page of its heap."""
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[7])
 
 
 @pytest.mark.parametrize("has_times", [True, False])
@@ -88,6 +95,7 @@ def test_faults_that_are_read_only_after_one_stay_with_their_task(
     work = {toucher: "times 200 pages 3 nap 2 end", writer: "times 400 write 1 nap 1 end"}
     for puppet, steps in work.items():
         puppet.do(f"cpu {CPUS[0]} {steps}")  # so that no code has to be paged in later
+    before = {puppet.pid: minor_faults_of(puppet.pid) for puppet in work}
     events = [*FAULTS, writes] if faults_come_first else [writes, *FAULTS]
     with session(events=events, pid=[toucher.pid, writer.pid], by="process") as counting:
         for puppet, steps in work.items():
@@ -98,8 +106,10 @@ def test_faults_that_are_read_only_after_one_stay_with_their_task(
     for pid, pages, written in (toucher.pid, 600, 0), (writer.pid, 0, 400):
         assert rows[pid].counts["writes"] == written
         assert set(rows[pid].coverage.values()) == {1}
-        for name in FAULTS[:3]:
-            assert abs(rows[pid].counts[name] - pages) <= hidden_faults(interval.lost)
+        faults = minor_faults_of(pid) - before[pid]
+        assert pages <= faults <= pages + 2
+        for name in FAULTS[:3:2]:
+            assert abs(rows[pid].counts[name] - faults) <= hidden_faults(interval.lost)
     assert interval.totals == {
         name: sum(row.counts[name] for row in rows.values()) for name in interval.totals
     }
@@ -111,13 +121,15 @@ def test_the_program_at_faults_leaves_a_cpu_while_it_costs_more_than_it_saves(se
         puppet.do(f"cpu {CPUS[0]} times 2 pages 1 nap 1 end")
 
     def touch_beside_naps(rounds, pages):
+        before = {each.pid: minor_faults_of(each.pid) for each in (toucher, napper)}
         napper.start(f"nap {rounds}")
         toucher.do(f"times {rounds} pages {pages} nap 1 end")
         napper.wait()
         interval = counting.read()
-        faults = {row.pid: row.counts["minor-faults:u"] for row in interval.rows()}
-        assert abs(faults[toucher.pid] - rounds * pages) <= hidden_faults(interval.lost)
-        assert faults[napper.pid] <= hidden_faults(interval.lost)
+        faults = {row.pid: row.counts["minor-faults"] for row in interval.rows()}
+        for pid, earlier in before.items():
+            assert abs(faults[pid] - (minor_faults_of(pid) - earlier)) <= hidden_faults(interval.lost)
+        assert faults[toucher.pid] >= rounds * pages - hidden_faults(interval.lost)
 
     def has_program():
         states = counting._collector.programs._cpu_states
