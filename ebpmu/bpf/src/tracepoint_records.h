@@ -5,6 +5,7 @@
 
 #define MAX_TRACEPOINTS 1024
 #define SYSTEM_CALLS 512
+#define CACHED_HITS_BITS 6
 
 struct tracepoint_settings {
 	TARGET_SETTINGS;
@@ -33,6 +34,12 @@ struct hits {
 	u32 pid;
 };
 
+/* Saves a thread that repeats an event the hash lookup. Its count is in addition to the hash's of that key. */
+struct cached_hits {
+	struct hit_key key;
+	struct hits hits;
+};
+
 struct hit_totals {
 	u64 targets;
 	u64 unattributed;
@@ -41,5 +48,6 @@ struct hit_totals {
 
 struct tracepoint_cpu {
 	u64 writers; /* how many programs are at work, interrupted or preempted */
+	struct cached_hits cached[2][1 << CACHED_HITS_BITS];
 	struct hit_totals totals[2][MAX_TRACEPOINTS];
 } __attribute__((aligned(64)));

@@ -3,7 +3,7 @@
  * Counts tracepoints where they fire, and charges each hit to the current task. A switch has nothing to read, and
  * a thread takes room only for the events that it has caused.
  *
- * A tracepoint can fire in an interrupt, so these programs nest, and every sum is atomic.
+ * A tracepoint can fire in an interrupt, so these programs nest, and every sum that they share is atomic.
  */
 #include "compat.h"
 #include "counting.h"
@@ -20,11 +20,37 @@ DECLARE_MAP(hits_1);
 #include "current_target.h"
 #include "system_calls.h"
 
-INLINE int add_to_thread(u64 scope, u64 buffer, const struct task *task, u32 slot, u64 amount)
+INLINE int add_to_hash(u64 buffer, const struct hit_key *key, const struct hits *more)
+{
+	void *map = buffer ? MAP(hits_1) : MAP(hits_0);
+	struct hits *hits = k_bpf_map_lookup_elem(map, key);
+
+	if (!hits) {
+		struct hits none = {0, more->process, more->tid, more->pid};
+
+		k_bpf_map_update_elem(map, key, &none, BPF_NOEXIST);
+		hits = k_bpf_map_lookup_elem(map, key);
+		if (!hits)
+			return 0;
+	}
+	__sync_fetch_and_add(&hits->count, more->count);
+	return 1;
+}
+
+INLINE int is_same_key(const struct hit_key *a, const struct hit_key *b)
+{
+	return a->thread == b->thread && a->slot == b->slot && a->cgroup == b->cgroup && a->name[0] == b->name[0] &&
+	       a->name[1] == b->name[1];
+}
+
+/* Only a key that is in the hash gets cached, so there is room for its count when another takes its place. */
+INLINE int add_to_thread(struct tracepoint_cpu *cpu, u64 scope, u64 buffer, const struct task *task, u32 slot,
+			 u64 amount)
 {
 	struct hit_key key = {.cgroup = k_bpf_get_current_cgroup_id(), .scope = scope, .slot = slot};
-	void *map = buffer ? MAP(hits_1) : MAP(hits_0);
-	struct hits *hits;
+	struct hits hits = {amount, task->process, task->tid, task->pid};
+	u64 index = (task->thread * HASH_MULTIPLIER >> 32) + slot;
+	struct cached_hits *cached;
 
 	if (settings.names_tasks) {
 		key.thread = task->thread;
@@ -32,16 +58,22 @@ INLINE int add_to_thread(u64 scope, u64 buffer, const struct task *task, u32 slo
 	} else {
 		key.thread = k_bpf_get_smp_processor_id(); /* or all CPUs would write one cache line */
 	}
-	hits = k_bpf_map_lookup_elem(map, &key);
-	if (!hits) {
-		struct hits none = {0, task->process, task->tid, task->pid};
-
-		k_bpf_map_update_elem(map, &key, &none, BPF_NOEXIST);
-		hits = k_bpf_map_lookup_elem(map, &key);
-		if (!hits)
-			return 0;
+	/* The cache is left to a program that began while no other was at work, so it needs no atomics. */
+	if (cpu->writers != 1)
+		return add_to_hash(buffer, &key, &hits);
+	OPAQUE(index);
+	cached = &cpu->cached[buffer & 1][index % (1 << CACHED_HITS_BITS)];
+	if (is_same_key(&cached->key, &key)) {
+		cached->hits.count += amount;
+		return 1;
 	}
-	__sync_fetch_and_add(&hits->count, amount);
+	if (!add_to_hash(buffer, &key, &hits))
+		return 0;
+	if (cached->hits.count)
+		add_to_hash(buffer, &cached->key, &cached->hits);
+	hits.count = 0;
+	cached->hits = hits;
+	cached->key = key;
 	return 1;
 }
 
@@ -65,7 +97,7 @@ INLINE int count_hit(u32 slot, u64 amount)
 	OPAQUE(buffer);
 	if (!k_bpf_get_current_pid_tgid() || !is_current_a_target(&task))
 		__sync_fetch_and_add(&totals->others, amount);
-	else if (add_to_thread(counting->scope, buffer, &task, slot, amount))
+	else if (add_to_thread(cpu, counting->scope, buffer, &task, slot, amount))
 		__sync_fetch_and_add(&totals->targets, amount);
 	else {
 		__sync_fetch_and_add(&totals->unattributed, amount);

@@ -24,6 +24,8 @@ _KEY = struct_of(
     abi.hit_key.SIZE, abi.hit_key.thread, abi.hit_key.cgroup, abi.hit_key.scope, abi.hit_key.slot, _NAME
 )
 _HITS = struct_of(abi.hits.SIZE, abi.hits.count, abi.hits.process, abi.hits.tid, abi.hits.pid)
+_CACHED = struct.Struct(_KEY.format + _HITS.format.removeprefix("="))
+_NO_CACHED = bytes(_CACHED.size << abi.CACHED_HITS_BITS)
 _EVENTS_A_THREAD = 4
 
 
@@ -108,9 +110,16 @@ class TracepointPrograms:
         return any(_CPU.writers.read(self._cpus, base=cpu * _CPU.SIZE))
 
     def take_hits(self) -> Iterator[Hits]:
-        for keys, values in self._hits[self._counting.drained_buffer].take_all():
+        """Yields the sums of the hash, and then those of each CPU's cache, which add to them."""
+        buffer = self._counting.drained_buffer
+        for keys, values in self._hits[buffer].take_all():
             for key, value in zip(_KEY.iter_unpack(keys), _HITS.iter_unpack(values), strict=True):
                 yield Hits._make(key + value)
+        for cpu in self._counting.started_cpus:
+            start = cpu * _CPU.SIZE + _CPU.cached.offset + buffer * len(_NO_CACHED)
+            if (cached := self._cpus[start : start + len(_NO_CACHED)]) != _NO_CACHED:
+                self._cpus[start : start + len(cached)] = _NO_CACHED
+                yield from (hits for hits in map(Hits._make, _CACHED.iter_unpack(cached)) if hits.amount)
 
     def take_totals(self) -> Iterator[tuple[int, tuple[int, ...]]]:
         """Yields each CPU with the fields of struct hit_totals, slot after slot."""
