@@ -43,6 +43,7 @@ class WaitMeter(Protocol):
 
     notes: tuple[str, ...]
     has_io: bool
+    is_paused: bool
 
     def pause(self) -> None:
         """Unloads the programs. Until `resume`, drains have a loss in the place of their waits."""

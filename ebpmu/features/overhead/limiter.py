@@ -27,7 +27,6 @@ class Limiter:
         self._collector, self._programs, self._meter, self._tell = collector, collector.programs, meter, tell
         self._budget, self._random = budget, Random()
         self._has_paused = self._has_warned = False
-        self._has_waits = collector.plan.waits
         self._excess_seconds = 0.0
 
     def ticks(self, loop: DrainLoop, seconds: float) -> Iterator[bool]:
@@ -63,13 +62,11 @@ class Limiter:
         return loop.sleep_until(until)
 
     def _follow_waits(self) -> None:
-        meter = self._collector.wait_meter
-        if meter and self._has_waits != self._budget.has_waits:
-            self._has_waits = self._budget.has_waits
-            if self._has_waits:
-                meter.resume(self._collector.collect)
-            else:
-                meter.pause()
+        waits = self._collector.wait_meter
+        if waits and waits.is_paused and self._budget.has_waits:
+            waits.resume(self._collector.collect)
+        elif waits and not (waits.is_paused or self._budget.has_waits):
+            waits.pause()
 
     def account(self, counts: Counts) -> Counts:
         """Takes the counts of each tick, and returns them as estimates if they have gaps."""
@@ -78,7 +75,8 @@ class Limiter:
             share = counted_share(counts)
             lost[Loss.PAUSED_COUNTING.value] = max(1, int(1000 * counts.seconds * (1 - share)))
         self._has_paused = self._programs.is_paused
-        spent = self._meter.take(self._has_waits)
+        waits = self._collector.wait_meter
+        spent = self._meter.take(bool(waits and not waits.is_paused))
         if not share:  # the run has ended before the first window
             return replace(counts, lost=lost)
         self._plan_next(spent, counts.seconds, share)

@@ -40,7 +40,7 @@ class WaitMeter:
         self._plan, self._counting, self._empty = plan, counting, counter_set.empty
         self._sees_ids = plan.names_tasks or processes.is_in_initial_pid_namespace()
         self._topology, self._resources = counter_set.topology, resources.enter_context(ExitStack())
-        self._is_paused, self._paused_ns = False, 0
+        self.is_paused, self._paused_ns = False, 0
         self._start(counting.drain)
 
     def _start(self, drain: Callable[[], object]) -> None:
@@ -65,13 +65,13 @@ class WaitMeter:
         self.has_io = self._io is not None
 
     def pause(self) -> None:
-        self._is_paused, self._paused_ns = True, self._programs.cut_ns
+        self.is_paused, self._paused_ns = True, self._programs.cut_ns
         self._resources.close()
 
     def resume(self, collect: Callable[[], object]) -> None:
         # What the programs knew of each task is out of date, so all begins anew.
         self._start(collect)
-        self._is_paused = False
+        self.is_paused = False
 
     def _add_first_threads(self, places: Mapping[int, TopologyScope]) -> None:
         origin_of, name_of = (
@@ -102,11 +102,11 @@ class WaitMeter:
             self._quotas.watch({(each.cgroup, each.pid) for each in self._sleepers.threads.values()})
 
     def cut(self, monotonic_ns: int) -> None:
-        if not self._is_paused:
+        if not self.is_paused:
             self._programs.cut(monotonic_ns)
 
     def add_waits(self, drained: Drained, total: CountsSum) -> Drained:
-        if self._is_paused:
+        if self.is_paused:
             before_ns, self._paused_ns = self._paused_ns, drained.monotonic_ns
             total.lost[Loss.PAUSED_WAITS] += max(1, round((self._paused_ns - before_ns) / 1e6))
             return drained
@@ -194,7 +194,7 @@ class WaitMeter:
         return sleeps
 
     def finish(self, total: CountsSum) -> tuple[list[ThreadUsage], dict[int, int]]:
-        if self._is_paused or self._plan.wait_events or not self._plan.names_tasks:
+        if self.is_paused or self._plan.wait_events or not self._plan.names_tasks:
             return [], {}
         last_sleeps, throughout = self._sleepers.end_interval(self._programs.cut_ns)
         with_rows = [each for each, _ in last_sleeps] + ([] if self._plan.target.is_everyone else throughout)
