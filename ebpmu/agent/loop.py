@@ -24,7 +24,7 @@ def drain_until_stopped(
     store: MetricStore | None,
     recorder: "Recorder | None",
 ) -> None:
-    """`account` notes what an interval has cost, and returns its counts as they are to be shown."""
+    """`ticks` and `account` come from a `Schedule`."""
     if store and recorder:
         store.history = lambda: recorder.progress._asdict()
     gc.freeze()  # no collection has to go through the imported modules again

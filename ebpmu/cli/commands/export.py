@@ -7,8 +7,8 @@ from functools import partial
 from ebpmu.agent.endpoints import PROFILE_PATH, Endpoints, ProfileEndpoint
 from ebpmu.agent.loop import drain_until_stopped
 from ebpmu.agent.measurement import Counting, Measurement
-from ebpmu.agent.pacing import Pacer, can_skip_drains
 from ebpmu.agent.plan import distinct_groups, export_plan
+from ebpmu.agent.schedule import schedule_for, switch_cost_for
 from ebpmu.agent.server import LOOPBACK, Address, Server, tls_context
 from ebpmu.cli.history_options import (
     add_history_arguments,
@@ -29,12 +29,10 @@ from ebpmu.cli.options import (
 from ebpmu.cli.output import tell
 from ebpmu.cli.run import Run
 from ebpmu.cli.signals import signals
-from ebpmu.counting.plan import CountingOptions, Plan
-from ebpmu.errors import Error, UsageError
+from ebpmu.counting.plan import CountingOptions
+from ebpmu.errors import UsageError
 from ebpmu.exporters.prometheus.store import Limits, MetricStore
-from ebpmu.features.overhead.meter import OverheadMeter
 from ebpmu.features.overhead.option import add_max_overhead_argument, check_can_limit
-from ebpmu.features.overhead.switch_cost import FEW_ROUNDS, MANY_ROUNDS, SwitchCost, measure_switch_cost
 from ebpmu.features.sockets.option import add_sockets_argument
 from ebpmu.host.containers.kubelet_logs import log_folder
 from ebpmu.model.counts import unavailable_lines
@@ -109,7 +107,7 @@ def run(options: argparse.Namespace) -> int:
         )
         if options.max_overhead:
             check_can_limit(plan, is_profiled)
-        cost, notes = _switch_cost(plan, bool(options.max_overhead))
+        cost, notes = switch_cost_for(plan, options.max_overhead)
         # The last capture is closed while the measurement can still name its samples.
         of_measurement, recorder = resources.enter_context(ExitStack()), None
         if is_recorded:
@@ -136,45 +134,23 @@ def run(options: argparse.Namespace) -> int:
         else:
             measurement = Counting(plan, describe_target(options), is_recorded, of_measurement)
         collector, first, store = measurement.collector, measurement.take(), None
-        meter = OverheadMeter(cost, collector.programs, options.max_overhead) if cost else None
-        pacer = Pacer(collector, resources) if can_skip_drains(plan) and not options.max_overhead else None
+        schedule = schedule_for(collector, cost, options.max_overhead, tell, resources)
         if listener:
             names = collector.programs.cgroups, collector.programs.containers
             limits = Limits(interval, options.expire, options.max_series)
             store = MetricStore(measurement.exported(first.counts), options.events, groups, *names, limits)
-            if meter:
-                store.overhead = meter.families
-            listener.start(Endpoints(store, profile, pacer.freshen if pacer else None).serve)
+            store.overhead = schedule.overhead
+            listener.start(Endpoints(store, profile, schedule.freshen).serve)
         if recorder:
             recorder.add(first)
         signals.protect_result()
         for note in notes:
             tell(note)
         _announce(measurement, groups, listener, options)
-        loop = current.loop(collector, interval, None, *measurement.watchers, *([pacer] if pacer else []))
+        loop = current.loop(collector, interval, None, *measurement.watchers, *schedule.watchers)
         loop.end_check_seconds = min(interval, _END_CHECK_SECONDS)
-        if meter and options.max_overhead:
-            from ebpmu.features.overhead.budget import Budget
-            from ebpmu.features.overhead.limiter import Limiter
-
-            limiter = Limiter(Budget(options.max_overhead, plan.waits), collector, meter, tell)
-            drain_until_stopped(limiter.ticks(loop, interval), measurement, limiter.account, store, recorder)
-        else:
-            ticks = pacer.ticks(loop, interval) if pacer else loop
-            drain_until_stopped(
-                ticks, measurement, meter.account if meter else lambda counts: counts, store, recorder
-            )
+        drain_until_stopped(schedule.ticks(loop, interval), measurement, schedule.account, store, recorder)
     return current.status
-
-
-def _switch_cost(plan: Plan, is_needed: bool) -> tuple[SwitchCost | None, list[str]]:
-    """Only a budget depends on it. Whatever also keeps us from counting is reported when that fails."""
-    try:
-        return measure_switch_cost(plan, MANY_ROUNDS if is_needed else FEW_ROUNDS), []
-    except Error as error:
-        if is_needed:
-            raise
-        return None, [f"the metrics of overhead are left out, since no switch could be timed: {error}"]
 
 
 def _announce(
