@@ -11,6 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from ebpmu.analysis.comparison import compare
+from ebpmu.cli.sources import is_stat_file
 from ebpmu.errors import UsageError
 from ebpmu.exporters.diff import diff_remarks
 from ebpmu.exporters.json import interval_document, json_line, repeated_document
@@ -20,7 +21,7 @@ from ebpmu.features.gate.limits import Limit
 from ebpmu.features.gate.markdown import markdown
 from ebpmu.features.gate.noise import FALSE_ALARM_RATE, critical_t, measured_noise, paired_noise
 from ebpmu.features.gate.report import gate_fields, judgement_text
-from ebpmu.features.gate.stat_file import is_stat_file, read_stat_file
+from ebpmu.features.gate.stat_file import read_stat_file
 from ebpmu.features.gate.verdict import judge
 from ebpmu.model.losses import Loss
 from tests.support import ROOT, ebpmu, sampling_noise

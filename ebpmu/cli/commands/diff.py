@@ -4,21 +4,20 @@ import argparse
 import os
 from typing import TYPE_CHECKING
 
-from ebpmu.analysis.comparison import Comparison, compare
+from ebpmu.analysis.comparison import compare
 from ebpmu.analysis.filters.filter import Filter
 from ebpmu.capture.header import is_capture
 from ebpmu.cli.filter_options import add_filter_arguments, filter_of, time_range
 from ebpmu.cli.options import add_rows_argument, add_verbose_argument, duration, keyword
-from ebpmu.cli.output import PIPED_WIDTH, Output, tell
-from ebpmu.cli.sources import is_history, read_filtered
+from ebpmu.cli.output import PIPED_WIDTH, Output
+from ebpmu.cli.sources import is_history, is_stat_file, read_filtered
 from ebpmu.errors import UsageError
-from ebpmu.exporters.diff import diff_document, diff_remarks, diff_text
+from ebpmu.exporters.diff import diff_document, diff_text
 from ebpmu.exporters.json import json_line
 from ebpmu.results.profile import Profile
 
 if TYPE_CHECKING:
     from ebpmu.features.gate.limits import Limit
-    from ebpmu.features.gate.verdict import Judgement
 
 EXAMPLES = """examples:
   ebpmu diff before.ebpmu after.ebpmu               what a change to the code did
@@ -27,7 +26,6 @@ EXAMPLES = """examples:
   ebpmu diff /var/lib/ebpmu --pod shop/web --time 14:02 --before 10m"""
 
 _DEFAULT_BEFORE_SECONDS = 600.0
-_STATUSES = {"pass": 0, "error": 2, "fail": 3}
 
 
 def _limit(text: str) -> "Limit":
@@ -99,11 +97,7 @@ def _stretches(options: argparse.Namespace, chosen: Filter) -> tuple[Profile, Pr
 def _are_stat_files(options: argparse.Namespace) -> bool:
     paths = [path for path in (options.old, options.new) if path is not None]
     are_captures = [is_capture(path) or os.path.isdir(path) for path in paths]
-    if all(are_captures):
-        return False
-    from ebpmu.features.gate.stat_file import is_stat_file
-
-    if not any(map(is_stat_file, paths)):
+    if all(are_captures) or not any(map(is_stat_file, paths)):
         return False
     if options.new is None:
         raise UsageError("name a second file of `stat --json`")
@@ -116,73 +110,16 @@ def _are_stat_files(options: argparse.Namespace) -> bool:
     return True
 
 
-def _of_stat_files(
-    options: argparse.Namespace, per_second: bool | None, width: int
-) -> tuple["Judgement", str]:
-    from ebpmu.features.gate.markdown import markdown
-    from ebpmu.features.gate.report import gate_fields, judgement_text, stat_diff_document
-    from ebpmu.features.gate.stat_file import read_stat_file
-    from ebpmu.features.gate.verdict import judge
-
-    judgement = judge(
-        read_stat_file(options.old), read_stat_file(options.new), options.fail_above, per_second
-    )
-    if options.json:
-        return judgement, json_line(stat_diff_document(judgement) | gate_fields(judgement))
-    if options.markdown:
-        return judgement, markdown(judgement, None, [], options.rows)
-    return judgement, judgement_text(judgement, width, only_gated=False)
-
-
-def _judged(options: argparse.Namespace, comparison: Comparison) -> "Judgement":
-    from ebpmu.features.gate.capture import side_of_capture
-    from ebpmu.features.gate.verdict import judge
-
-    old, new = comparison.old, comparison.new
-    if options.fail_above and any(each.selection and each.selection.code for each in (old, new)):
-        raise UsageError("--fail-above judges the totals, which --module and --focus do not narrow")
-    sides = []
-    for path, profile in ((options.old, old), (options.new or options.old, new)):
-        unfiltered = read_filtered(path, Filter()) if profile.selection and not profile.history else profile
-        sides.append(side_of_capture(path, profile, unfiltered, with_idle=not (old.history or new.history)))
-    # Rates would hide the regression of a command that does more work and takes longer.
-    is_open = options.per is None and any(side.is_whole for side in sides)
-    return judge(sides[0], sides[1], options.fail_above, None if is_open else comparison.is_per_second)
-
-
-def _of_captures(
-    options: argparse.Namespace, per_second: bool | None, width: int
-) -> tuple["Judgement | None", str]:
-    comparison = compare(*_profiles(options), per_second)
-    if not (options.fail_above or options.markdown):
-        if options.json:
-            return None, json_line(diff_document(comparison) | {"gate": None})
-        return None, diff_text(comparison, options.rows, width, options.verbose)
-    from ebpmu.features.gate.markdown import markdown
-    from ebpmu.features.gate.report import gate_fields, judgement_text
-
-    judgement = _judged(options, comparison)
-    if options.json:
-        return judgement, json_line(diff_document(comparison) | gate_fields(judgement))
-    if options.markdown:
-        more = diff_remarks(comparison, options.verbose)
-        return judgement, markdown(judgement, comparison, more, options.rows)
-    text = diff_text(comparison, options.rows, width, options.verbose)
-    return judgement, f"{text}\n{judgement_text(judgement, width, only_gated=True)}"
-
-
 def run(options: argparse.Namespace) -> int:
     per_second = None if options.per is None else options.per == "second"
-    compared = _of_stat_files if _are_stat_files(options) else _of_captures
+    comparison = None if _are_stat_files(options) else compare(*_profiles(options), per_second)
     with Output() as output:
-        judgement, text = compared(options, per_second, output.width or PIPED_WIDTH)
-        output.write(text)
-    if not (judgement and judgement.verdict):
-        return 0
-    # A job's log should say why it failed, also when the result went to a file.
-    if options.json or options.markdown or judgement.errors:
-        from ebpmu.features.gate.report import failure_lines, remarks
+        if comparison is None or options.fail_above or options.markdown:
+            from ebpmu.cli.gate import run_gate
 
-        for line in (*remarks(judgement), *failure_lines(judgement)):
-            tell(line)
-    return _STATUSES[judgement.verdict]
+            return run_gate(options, comparison, per_second, output)
+        if options.json:
+            output.write(json_line(diff_document(comparison) | {"gate": None}))
+        else:
+            output.write(diff_text(comparison, options.rows, output.width or PIPED_WIDTH, options.verbose))
+    return 0

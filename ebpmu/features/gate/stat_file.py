@@ -1,16 +1,12 @@
 """Reads a file of `stat --json`: one run, the runs of -r, the intervals of -I, or several appended."""
 
 import json
-import os
 import re
-import stat
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from ebpmu.capture.header import is_ours, read_header
 from ebpmu.errors import UsageError
 from ebpmu.exporters.json import SCHEMA, Document
 from ebpmu.features.gate.runs import (
@@ -32,18 +28,6 @@ _LARGEST_COUNT = 2.0**80
 _LONGEST_GAP_SECONDS = 0.02
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
 _REMEDY = "`ebpmu stat --json -o FILE` writes such a file"
-
-
-def is_stat_file(path: str) -> bool:
-    """Tells by the first bytes, or else by the name. A pipe is taken for one, since no capture is a pipe."""
-    with suppress(OSError):
-        if stat.S_ISFIFO(mode := os.stat(path).st_mode):
-            return True
-        if not stat.S_ISREG(mode) or is_ours(head := read_header(path)):
-            return False
-        if head.decode(json.detect_encoding(head), "replace").lstrip().startswith(("{", "[")):
-            return True
-    return path.lower().endswith((".json", ".jsonl"))
 
 
 def read_stat_file(path: str) -> Side:
