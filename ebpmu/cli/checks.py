@@ -27,7 +27,6 @@ from ebpmu.model.target import Target
 from ebpmu.perf.probing import open_catalog, why_uncountable
 
 _WATCHDOG = "it holds one counter; if events are being estimated, run `sysctl kernel.nmi_watchdog=0`"
-WITHOUT_ROOT = "without root"
 _KTHREADD = 2
 _PAGES = 10_000
 _TURNS = 10
@@ -89,7 +88,6 @@ def run_checks(machine: Machine, events: list[str] | None = None) -> Iterator[Ch
     yield _check("libdw", None if has_libdw() else no_libdw, Status.WARN, has_uses)
     if obstacle:
         yield Check("workload", Status.SKIP, "needs the privileges above")
-        yield _without_root()
         return
     yield _function_names()
     # Only the loader that `auto` picks has to work.
@@ -102,8 +100,9 @@ def run_checks(machine: Machine, events: list[str] | None = None) -> Iterator[Ch
         yield _switch_cost(events)
 
 
-def _without_root() -> Check:
-    name = WITHOUT_ROOT
+def check_without_root() -> Check:
+    """Tells what a user to whom BPF is refused can still measure."""
+    name = "without root"
     try:
         modes = "in user and kernel mode" if may_count_kernel_mode() else "in user mode"
     except Error as error:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from ebpmu.cli.checks import WITHOUT_ROOT, Status, run_checks
+from ebpmu.cli.checks import Check, Status, check_without_root, run_checks
 from ebpmu.cli.options import EVENT_SYNTAX, add_event_argument
 from ebpmu.cli.output import Output
 from ebpmu.cli.versions import version_of
@@ -29,7 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     machine = Machine()
     facts = machine_facts(machine)
-    checks = list(run_checks(machine, options.events))
+    checks, obstacle = list(run_checks(machine, options.events)), known_obstacle()
+    if without_root := check_without_root() if obstacle else None:
+        checks.append(without_root)
     works = all(check.status != Status.FAIL for check in checks)
     with Output() as output:
         if options.json:
@@ -43,10 +45,14 @@ def run(options: argparse.Namespace) -> int:
             for check in checks:
                 lines.append(f"{check.status:5} {check.name:15} {check.detail}")
                 lines += [f"{'':22}remedy: {check.remedy}"] if check.remedy else []
-            lines += ["", "Counting works." if works else "Counting does not work here."]
-            if any(check.name == WITHOUT_ROOT and check.status == Status.OK for check in checks):
-                lines[-1] = "Only your own COMMAND can be measured, with `stat` and `trace`."
+            lines += ["", _conclusion(works, without_root)]
             output.write("".join(f"{printable(line)}\n" for line in lines))
-    if obstacle := known_obstacle():
+    if obstacle:
         raise PrivilegeError(obstacle)
     return 0 if works else 1
+
+
+def _conclusion(works: bool, without_root: Check | None) -> str:
+    if without_root and without_root.status == Status.OK:
+        return "Only your own COMMAND can be measured, with `stat` and `trace`."
+    return "Counting works." if works else "Counting does not work here."
