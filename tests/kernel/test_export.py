@@ -101,7 +101,8 @@ def test_several_groups_agree_and_pass_promtool(node, puppet, writes):
         for group in ("cgroup", "comm", "process", "thread", "cpu", "core")
     }
     assert len(switches) == 1
-    assert scrape.by("cause", "lost_total").keys() == set(Loss)
+    without_bpf = {"unread_threads", "switch_records", "task_records", "setuid_programs"}
+    assert scrape.by("cause", "lost_total").keys() == set(Loss) - without_bpf
     promtool("check", "metrics", input=scrape.text)
 
 

@@ -10,6 +10,8 @@ from ebpmu.exporters.prometheus.store import GroupSnapshot, Snapshot
 from ebpmu.exporters.text.formatting import printable
 from ebpmu.model.losses import Loss
 
+# The exporter always has BPF.
+_ONLY_WITHOUT_BPF = (Loss.UNREAD_THREADS, Loss.SWITCH_RECORDS, Loss.TASK_RECORDS, Loss.SETUID_PROGRAMS)
 _EVENT_FACTS = ("counted_as", "reason", "note", "unit")
 # These describe the events and the exporter itself. Each has its type and its help.
 _OWN_METRICS = {
@@ -98,7 +100,7 @@ def _events(snapshot: Snapshot) -> Iterator[Family]:
 
 
 def _health(snapshot: Snapshot) -> Iterator[Family]:
-    lost = dict.fromkeys(map(str, Loss), 0) | snapshot.lost
+    lost = {str(cause): 0 for cause in Loss if cause not in _ONLY_WITHOUT_BPF} | snapshot.lost
     yield _own("lost", ["cause"], (([cause], times) for cause, times in lost.items()))
     yield _own("missed_switch_seconds", (), [((), snapshot.missed_switch_ns / 1e9)])
     yield _own("warnings", (), [((), len(snapshot.latest.warnings))])
