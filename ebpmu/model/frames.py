@@ -1,8 +1,6 @@
-"""Defines places in code, and the changes to a process's memory that give its addresses their meaning."""
+"""Defines places in a process's code and data."""
 
 from typing import NamedTuple
-
-from ebpmu.model.lost_record import LostRecord
 
 KERNEL_MODULE = "[kernel]"
 VDSO_MODULE = "[vdso]"
@@ -108,44 +106,3 @@ class Location(NamedTuple):
     is_writable: bool = True
     symbol: str | None = None
     symbol_offset: int = 0
-
-
-class MmapRecord(NamedTuple):
-    """Memory has appeared. Times are on the monotonic clock, and ids in our PID namespace."""
-
-    time_ns: int
-    pid: int
-    start: int
-    length: int
-    file_offset: int
-    device: int
-    """It is encoded as by os.makedev."""
-    inode: int
-    path: bytes
-    """It is //anon for anonymous memory."""
-    is_code: bool = True
-    is_shared: bool = False
-    is_writable: bool = False
-
-
-class ForkRecord(NamedTuple):
-    """A process has been created. New threads have no record."""
-
-    time_ns: int
-    pid: int
-    parent: int
-
-
-class ExecRecord(NamedTuple):
-    time_ns: int
-    pid: int
-
-
-class ExitRecord(NamedTuple):
-    """The first thread has ended. Others of the process may go on."""
-
-    time_ns: int
-    pid: int
-
-
-SidebandRecord = MmapRecord | ForkRecord | ExecRecord | ExitRecord | LostRecord

@@ -13,9 +13,8 @@ from ebpmu.errors import PrivilegeError
 from ebpmu.host import uapi
 from ebpmu.host.limits import allow_descriptors
 from ebpmu.host.machine import Machine
-from ebpmu.model.frames import ExecRecord, ExitRecord, ForkRecord, MmapRecord, SidebandRecord
 from ebpmu.model.losses import Loss
-from ebpmu.model.lost_record import LostRecord
+from ebpmu.model.sideband import ExecRecord, ExitRecord, ForkRecord, LostRecord, MmapRecord, SidebandRecord
 from ebpmu.perf.cpu_rings import CpuRings
 from ebpmu.perf.perf_event import DUMMY, EventRefusedError
 from ebpmu.perf.ring import PerfRing, count_loss, split_records, take_in_order

@@ -10,8 +10,8 @@ from ebpmu.counting.plan import Plan
 from ebpmu.counting.programs import Drained
 from ebpmu.host.targets import processes_of
 from ebpmu.model.counts import ThreadUsage
-from ebpmu.model.frames import MmapRecord, SidebandRecord
 from ebpmu.model.losses import Loss
+from ebpmu.model.sideband import MmapRecord, SidebandRecord
 from ebpmu.perf.perf_event import Attr
 from ebpmu.results.profile import Profile
 from ebpmu.sampling.rings import SampleRings

@@ -3,7 +3,8 @@
 import os
 import struct
 
-from ebpmu.model.frames import MmapRecord, is_kernel_address
+from ebpmu.model.frames import is_kernel_address
+from ebpmu.model.sideband import MmapRecord
 from ebpmu.symbols.process.proc_maps import parse_mappings
 
 _FIELDS = struct.Struct("<QIQHHQB")

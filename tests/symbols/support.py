@@ -7,7 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from ebpmu.model.frames import ExecRecord, ForkRecord, MmapRecord
+from ebpmu.model.sideband import ExecRecord, ForkRecord, MmapRecord
 
 PROGRAMS = Path(__file__).with_name("programs")
 BASE = 0x7E00_0000_0000

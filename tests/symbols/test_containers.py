@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ebpmu.model.frames import ExecRecord, ForkRecord
+from ebpmu.model.sideband import ExecRecord, ForkRecord
 from ebpmu.symbols.process import roots
 from ebpmu.symbols.process.proc_maps import read_mappings
 from tests.support import after_mounts, as_nobody

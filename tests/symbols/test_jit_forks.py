@@ -3,7 +3,7 @@
 import sys
 import time
 
-from ebpmu.model.frames import ExitRecord, ForkRecord
+from ebpmu.model.sideband import ExitRecord, ForkRecord
 from ebpmu.symbols.jit.files import FORK_DOUBT_NS
 from tests.symbols.jits import OBEY, announced, final_names, header, load
 from tests.symbols.jits import new_jit as new_jit

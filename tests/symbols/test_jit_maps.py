@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from ebpmu.model.frames import ExecRecord, ExitRecord
+from ebpmu.model.sideband import ExecRecord, ExitRecord
 from ebpmu.symbols.jit import perf_map
 from ebpmu.symbols.jit.code_table import Arrival, Code, CodeTable
 from ebpmu.symbols.jit.perf_map import parse_lines

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ebpmu.model.frames import ExecRecord, ExitRecord, ForkRecord
+from ebpmu.model.sideband import ExecRecord, ExitRecord, ForkRecord
 from ebpmu.symbols.process import comparison, file_cache
 from ebpmu.symbols.process.address_space import AddressSpace
 from ebpmu.symbols.process.mapping_history import MappingHistory

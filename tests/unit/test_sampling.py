@@ -11,7 +11,7 @@ import pytest
 from ebpmu.errors import UsageError
 from ebpmu.events.event import Encoding
 from ebpmu.host import uapi
-from ebpmu.model.frames import ExecRecord, ExitRecord, ForkRecord, MmapRecord
+from ebpmu.model.sideband import ExecRecord, ExitRecord, ForkRecord, MmapRecord
 from ebpmu.perf.ring import split_records
 from ebpmu.sampling.config import Request, method_for
 from ebpmu.sampling.sample_reader import only_samples

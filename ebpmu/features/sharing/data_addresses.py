@@ -6,7 +6,8 @@ from itertools import islice
 from weakref import WeakKeyDictionary
 
 from ebpmu.host.limits import allow_descriptors
-from ebpmu.model.frames import KERNEL_MODULE, UNKNOWN_MODULE, Location, MmapRecord, is_kernel_address
+from ebpmu.model.frames import KERNEL_MODULE, UNKNOWN_MODULE, Location, is_kernel_address
+from ebpmu.model.sideband import MmapRecord
 from ebpmu.symbols.demangle import Demangler
 from ebpmu.symbols.elf.binary import Binary, DebugRoots
 from ebpmu.symbols.elf.variables import Variables

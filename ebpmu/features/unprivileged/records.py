@@ -13,9 +13,8 @@ from ebpmu.features.unprivileged.rings import INHERITED, locked_bytes_per_cpu, o
 from ebpmu.features.unprivileged.threads import Change, Record
 from ebpmu.host import uapi
 from ebpmu.host.processes import decode_name
-from ebpmu.model.frames import SidebandRecord
 from ebpmu.model.losses import Loss
-from ebpmu.model.lost_record import LostRecord
+from ebpmu.model.sideband import LostRecord, SidebandRecord
 from ebpmu.perf.ring import PerfRing, lost_count, split_records
 from ebpmu.sampling.sideband import CODE_SIDEBAND, LONGEST_RECORD_BYTES, decode_sideband, time_of
 

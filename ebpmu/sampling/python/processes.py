@@ -13,7 +13,7 @@ from ebpmu.host import uapi
 from ebpmu.host.processes import process_lives
 from ebpmu.host.syscalls import address_of, bpf
 from ebpmu.host.targets import processes_of
-from ebpmu.model.frames import ForkRecord, MmapRecord, SidebandRecord
+from ebpmu.model.sideband import ForkRecord, MmapRecord, SidebandRecord
 from ebpmu.sampling.python.builds import Build, build_in
 from ebpmu.sampling.source import TraceContext
 from ebpmu.symbols.elf.reader import Elf, ElfError

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from ebpmu.model.frames import MmapRecord
+from ebpmu.model.sideband import MmapRecord
 from ebpmu.symbols.demangle import Demangler
 from ebpmu.symbols.elf.binary import Binary, DebugRoots
 from ebpmu.symbols.elf.debug_files import find_debug_file

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ebpmu.model.frames import MmapRecord
+from ebpmu.model.sideband import MmapRecord
 from ebpmu.symbols.descriptors import Descriptor, explain
 from ebpmu.symbols.jit.code_table import UNKNOWN, Code
 from ebpmu.symbols.jit.dump_clock import DumpClock

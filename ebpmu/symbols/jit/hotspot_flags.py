@@ -5,7 +5,7 @@ They can come from the command line, the environment, several kinds of file or a
 
 from collections.abc import Iterator
 
-from ebpmu.model.frames import MmapRecord
+from ebpmu.model.sideband import MmapRecord
 from ebpmu.symbols.descriptors import Descriptor
 from ebpmu.symbols.elf.reader import Elf, ElfError
 from ebpmu.symbols.elf.symbol_table import SymbolTable

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from ebpmu.host.processes import id_in_own_namespace, status_field
-from ebpmu.model.frames import MmapRecord
+from ebpmu.model.sideband import MmapRecord
 from ebpmu.symbols.clocks import TICK_NS, monotonic_ns_of, start_ns
 from ebpmu.symbols.descriptors import Descriptor, locate, locate_inside, open_regular
 from ebpmu.symbols.process.file_search import has_inode_of, locate_mapped, open_files

@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Generic
 
-from ebpmu.model.frames import VDSO_MODULE, MmapRecord
+from ebpmu.model.frames import VDSO_MODULE
+from ebpmu.model.sideband import MmapRecord
 from ebpmu.symbols.descriptors import Descriptor
 from ebpmu.symbols.jit.files import JitFiles
 from ebpmu.symbols.jit.runtimes import Runtime

@@ -10,8 +10,7 @@ from typing import Generic
 
 from ebpmu.host.processes import process_ids, process_lives, status_field
 from ebpmu.host.ptrace_access import ptrace_obstacle
-from ebpmu.model.frames import ExecRecord, ExitRecord, ForkRecord, MmapRecord, SidebandRecord
-from ebpmu.model.lost_record import LostRecord
+from ebpmu.model.sideband import ExecRecord, ExitRecord, ForkRecord, LostRecord, MmapRecord, SidebandRecord
 from ebpmu.symbols.descriptors import Descriptor, explain
 from ebpmu.symbols.options import NamingOptions
 from ebpmu.symbols.process.address_space import AddressSpace, Mapper, with_whole_path

@@ -3,7 +3,8 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from ebpmu.model.frames import VDSO_MODULE, Frame, MmapRecord
+from ebpmu.model.frames import VDSO_MODULE, Frame
+from ebpmu.model.sideband import MmapRecord
 from ebpmu.symbols.elf.binary import Binary
 from ebpmu.symbols.elf.reader import MAGIC
 from ebpmu.symbols.jit.files import JitFiles, dump_pid

@@ -10,8 +10,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Generic
 
-from ebpmu.model.frames import MmapRecord
-from ebpmu.model.lost_record import LostRecord
+from ebpmu.model.sideband import LostRecord, MmapRecord
 from ebpmu.symbols.process.address_space import LAST, AddressSpace, Mapper, source_of
 from ebpmu.symbols.process.mapping_history import MappingHistory, T
 from ebpmu.symbols.process.proc_maps import is_same_file, read_mappings

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ebpmu.model.frames import MmapRecord
+from ebpmu.model.sideband import MmapRecord
 from ebpmu.symbols.descriptors import Descriptor
 from ebpmu.symbols.process.file_cache import FileCache
 from ebpmu.symbols.process.memory import holds_copy

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ebpmu.model.frames import VDSO_MODULE, MmapRecord
+from ebpmu.model.frames import VDSO_MODULE
+from ebpmu.model.sideband import MmapRecord
 from ebpmu.symbols.clocks import monotonic_ns_of
 from ebpmu.symbols.descriptors import Descriptor, explain, in_memory, open_regular
 from ebpmu.symbols.elf.binary import Binary, DebugRoots

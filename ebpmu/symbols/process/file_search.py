@@ -10,7 +10,7 @@ from itertools import islice
 
 from ebpmu.host.processes import thread_ids
 from ebpmu.host.syscalls import syscall
-from ebpmu.model.frames import MmapRecord
+from ebpmu.model.sideband import MmapRecord
 from ebpmu.symbols.clocks import monotonic_ns_of
 from ebpmu.symbols.descriptors import Descriptor, locate, locate_inside
 from ebpmu.symbols.process.proc_maps import DELETED, is_same_file, read_mappings

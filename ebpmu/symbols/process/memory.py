@@ -3,7 +3,7 @@
 import mmap
 from contextlib import suppress
 
-from ebpmu.model.frames import MmapRecord
+from ebpmu.model.sideband import MmapRecord
 from ebpmu.symbols.descriptors import Descriptor, locate, open_regular
 from ebpmu.symbols.elf.reader import MAGIC, Elf, ElfError
 

@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ebpmu.host.processes import thread_ids
-from ebpmu.model.frames import MmapRecord, is_kernel_address
+from ebpmu.model.frames import is_kernel_address
+from ebpmu.model.sideband import MmapRecord
 
 DELETED = b" (deleted)"
 _EXECUTABLE, _ANY = (

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ebpmu.errors import PrivilegeError, UsageError
 from ebpmu.features.sharing.data_addresses import DataAddressResolver
 from ebpmu.host.ptrace_access import explain_ptrace_refusal
-from ebpmu.model.frames import MmapRecord
+from ebpmu.model.sideband import MmapRecord
 from ebpmu.symbols.elf.symbol_table import STT_FUNC, STT_TLS
 from ebpmu.symbols.elf.variables import Definition, Variables
 from ebpmu.symbols.process.proc_maps import DELETED
