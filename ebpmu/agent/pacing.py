@@ -63,7 +63,7 @@ class Pacer:
             threads, forks = processes.thread_count(), self._programs.forks_so_far()
             while (goes_on := loop.wait()) and not self._is_wanted and time.monotonic() < last_skip:
                 entries = threads + _ENTRIES_A_FORK * (self._programs.forks_so_far() - forks)
-                if entries > self._room or self._programs.has_new_cgroups_or_names():
+                if entries > self._room or self._programs.origins.has_news():
                     break
                 self._is_behind = True
             yield goes_on

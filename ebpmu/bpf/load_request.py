@@ -29,10 +29,8 @@ class LoadRequest(NamedTuple):
     """These programs are loaded once for each number, as NAME_NUMBER. They get it from copy_number()."""
 
     def load_copies(self, name: str, instructions: bytes, resources: ExitStack) -> dict[str, Program]:
-        programs, marks = (
-            {},
-            [at for at, each in enumerate(_INSTRUCTION.iter_unpack(instructions)) if each == _MARK],
-        )
+        marks = [at for at, each in enumerate(_INSTRUCTION.iter_unpack(instructions)) if each == _MARK]
+        programs = {}
         for number in self.copies[name]:
             copy = bytearray(instructions)
             for at in marks:

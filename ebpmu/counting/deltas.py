@@ -10,11 +10,11 @@ from ebpmu.bpf.abi import delta, delta_key
 from ebpmu.bpf.layout import Field, struct_of
 from ebpmu.bpf.objects import Map
 from ebpmu.counting.fast_slots import KEY_FIELDS, DeltaKey, Slot
+from ebpmu.counting.origins import Origin
 from ebpmu.host.processes import decode_name
-from ebpmu.model.counts import Container, ThreadUsage, Usage, add_usage, sum_usage
+from ebpmu.model.counts import ThreadUsage, Usage, add_usage, sum_usage
 from ebpmu.model.grouping import TopologyScope
 
-Origin = tuple[str | None, Container | None]
 _Origins = Callable[[set[int]], dict[int, Origin]]
 """It finds the path and the container of each cgroup id."""
 

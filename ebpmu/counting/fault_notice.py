@@ -6,14 +6,12 @@ bpf/src/fault_notice.h says why that is exact. A CPU has the program only while 
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from mmap import mmap
 
 from ebpmu.bpf import abi, loaders
 from ebpmu.bpf.load_request import LoadRequest
-from ebpmu.bpf.objects import Map
+from ebpmu.counting.cpu_states import CpuStates
 from ebpmu.events.event import Event
 from ebpmu.host import uapi
-from ebpmu.host.descriptors import owned
 from ebpmu.host.limits import allow_descriptors
 from ebpmu.model.counts import FIRST_READING, READING_FIELDS, CpuTotals
 from ebpmu.perf import perf_event
@@ -34,20 +32,21 @@ def noticed_faults(events: Sequence[Event]) -> list[Event]:
 
 
 class FaultNotice:
-    def __init__(self, events: Sequence[Event], cpus: Map, backend: str, resources: ExitStack) -> None:
-        faults = noticed_faults(events)
+    def __init__(
+        self,
+        events: Sequence[Event],
+        faults: Sequence[Event],
+        states: CpuStates,
+        backend: str,
+        resources: ExitStack,
+    ) -> None:
         self._kinds = {encoding for event in faults for encoding in event.resolved.encodings}
         self._positions = [FIRST_READING + READING_FIELDS * events.index(event) for event in faults]
+        self._states, maps = states, {"cpus": states.map}
         request = LoadRequest(
-            _SOURCE,
-            abi.counting_settings,
-            {"counters": 0},
-            {"cpus": cpus},
-            ["on_fault"],
-            uapi.BPF_PROG_TYPE_PERF_EVENT,
+            _SOURCE, abi.counting_settings, {}, maps, ["on_fault"], uapi.BPF_PROG_TYPE_PERF_EVENT
         )
         self._program = loaders.load(request, backend, resources)[1]["on_fault"]
-        self._states: mmap = cpus.memory(resources)
         self._opened: dict[int, ExitStack] = {}
         self._reads: dict[int, int] = {}
         resources.callback(self._close_all)
@@ -58,22 +57,20 @@ class FaultNotice:
         allow_descriptors(len(self._kinds))
         with suppress(OSError), ExitStack() as opened:
             for encoding in self._kinds:
-                event = perf_event.open_event(encoding, perf_event.ANY, cpu, disabled=1, sample_period=1)
-                perf_event.set_program(owned(event, opened), self._program.fd)
-                perf_event.enable(event)
+                perf_event.run_at_each(encoding, cpu, self._program.fd, opened)
             self._opened[cpu] = opened.pop_all()
             # The slice that is running may have had a fault already.
-            abi.cpu_state.may_have_faulted.write(self._states, 1, base=cpu * abi.cpu_state.SIZE)
-            abi.cpu_state.notices_faults.write(self._states, 1, base=cpu * abi.cpu_state.SIZE)
+            self._states.write(cpu, abi.cpu_state.may_have_faulted, 1)
+            self._states.write(cpu, abi.cpu_state.notices_faults, 1)
 
     def _stop(self, cpu: int) -> None:
         if opened := self._opened.pop(cpu, None):
-            abi.cpu_state.notices_faults.write(self._states, 0, base=cpu * abi.cpu_state.SIZE)
+            self._states.write(cpu, abi.cpu_state.notices_faults, 0)
             opened.close()
 
     def after_drain(self, cpu: int, totals: CpuTotals) -> None:
         """Takes it that the CPU will go on as it has since the last drain."""
-        (so_far,) = abi.cpu_state.reads.read(self._states, base=cpu * abi.cpu_state.SIZE)
+        so_far = self._states.read(cpu, abi.cpu_state.reads)
         saved = (so_far - self._reads.get(cpu, 0)) * len(self._positions)
         self._reads[cpu] = so_far
         faults = max(sum(usage[at] for usage in totals) for at in self._positions)

@@ -10,17 +10,18 @@ from struct import Struct
 from typing import NamedTuple
 
 from ebpmu.bpf import abi, loaders
-from ebpmu.bpf.layout import Field
 from ebpmu.bpf.links import Links
 from ebpmu.bpf.load_request import LoadRequest
 from ebpmu.counting import read_fallback
 from ebpmu.counting.comm_pattern import NamePattern
 from ebpmu.counting.counter_set import CounterSet
-from ebpmu.counting.deltas import Deltas, Origin
+from ebpmu.counting.cpu_states import CpuStates
+from ebpmu.counting.deltas import Deltas
 from ebpmu.counting.fast_slots import FastSlots, Slot
 from ebpmu.counting.fault_notice import FaultNotice, noticed_faults
 from ebpmu.counting.living_tasks import LivingTasks
 from ebpmu.counting.maps import create_maps
+from ebpmu.counting.origins import Origins
 from ebpmu.counting.pid_namespaces import NestedIds
 from ebpmu.counting.plan import Plan
 from ebpmu.counting.read_kinds import read_kinds, times_filler
@@ -89,29 +90,27 @@ class CountingPrograms:
         self._counter_set, self.place_of = counter_set, counter_set.topology.place_of
         self._plan, self._counters, self._machine = plan, counters, Machine()
         self._usage = Struct(f"{FIRST_READING + READING_FIELDS * len(counters.events)}Q")
-        self._cpu_slots = self._machine.cpu_slots()
         pattern = None if plan.target.comm is None else NamePattern(plan.target.comm)
         namespace = processes.own_pid_namespace() if plan.names_tasks else None
 
         allow_locked_memory()
         allow_descriptors(_RING_DESCRIPTORS_A_CPU * len(counters.cpus))
-        self._maps = create_maps(plan, len(counters.events), self._cpu_slots, resources)
+        self._maps = create_maps(plan, len(counters.events), self._machine.cpu_slots(), resources)
         self.living_tasks = LivingTasks(self._maps["tasks"])
         self._control = self._maps["control"].memory(resources)
-        self._cpu_states = self._maps["cpus"].memory(resources)
-        kinds = read_kinds(counters.events, noticed_faults(counters.events))
+        self.cpu_states = CpuStates(self._maps["cpus"], self._usage, resources)
+        faults = noticed_faults(counters.events)
+        kinds = read_kinds(counters.events, faults)
         self._fill_times = times_filler(kinds)
         self._deltas = Deltas(self._maps, self._usage, self._fill_times)
-        self.cpus_map, self.scopes = self._maps["cpus"], self._deltas.scopes
-        """Other programs find their CPU's buffer and scope in the map. A scope is an index into the list."""
+        self.scopes = self._deltas.scopes
+        """The scope in a CPU's state, and in the keys of maps, is an index into this list."""
         self._slots = FastSlots(self._maps["fast_slots"], self._usage, resources)
         self._new_cgroups = CgroupRecords(len(counters.cpus), resources)
         for cpu in counters.cpus if plan.counts else ():
             self._new_cgroups.start(cpu)
         self.cgroups, self.containers = cgroups.CgroupNames(), ContainerNames()
-        self._origins: dict[int, Origin] = {}
-        self._born: dict[int, bytes] = {}
-        self._origins_version = self.containers.version
+        self.origins = Origins(self.cgroups, self.containers, self._new_cgroups)
         id_rings = self._maps["id_rings"]
         self._nested_ids = NestedIds(id_rings, len(counters.cpus), resources) if namespace else None
         has_times = not counters.events or read_fallback.helper_gives_times(self._maps["counters"])
@@ -126,8 +125,10 @@ class CountingPrograms:
         request = LoadRequest(_SOURCE, abi.counting_settings, settings, self._maps, [*hooks, "flush"])
         self.backend, self._programs = loaders.load(request, plan.backend, resources)
         self._fault_notice = None
-        if abi.READ_AFTER_FAULT in kinds and plan.counts:
-            self._fault_notice = FaultNotice(counters.events, self.cpus_map, self.backend, resources)
+        if faults and plan.counts:
+            self._fault_notice = FaultNotice(
+                counters.events, faults, self.cpu_states, self.backend, resources
+            )
         targets = InitialTargets(self._maps["initial_targets"], self._control, namespace is None)
         pausable = {_TRACEPOINTS[name]: self._programs[name] for name in hooks if name in _WHILE_COUNTING}
         self._links, self.is_paused = Links(pausable, resources), False
@@ -168,7 +169,7 @@ class CountingPrograms:
         """Counts nothing until `resume`, but still follows tasks. Detached, it costs a switch nothing."""
         for cpu in () if self.is_paused else sorted(self._counting):
             self._flush(cpu, abi.FLUSH_SWAP)  # the buffer stays the same, so this only ends the slice
-            abi.cpu_state.counting.write(self._cpu_states, 0, base=cpu * abi.cpu_state.SIZE)
+            self.cpu_states.write(cpu, abi.cpu_state.counting, 0)
         self.is_paused = True
         if detaches:
             self._links.close()
@@ -181,19 +182,16 @@ class CountingPrograms:
 
     def switches_so_far(self) -> tuple[int, int]:
         """Returns how many switches the program has seen while counting, and at how many it has read."""
-        return self._sum_of_cpus(abi.cpu_state.seen_switches), self._sum_of_cpus(abi.cpu_state.reads)
+        return self.cpu_states.sum_of(abi.cpu_state.seen_switches), self.cpu_states.sum_of(
+            abi.cpu_state.reads
+        )
 
     def forks_so_far(self) -> int:
-        return self._sum_of_cpus(abi.cpu_state.forks)
-
-    def _sum_of_cpus(self, field: Field) -> int:
-        return sum(
-            field.read(self._cpu_states, cpu * abi.cpu_state.SIZE)[0] for cpu in range(self._cpu_slots)
-        )
+        return self.cpu_states.sum_of(abi.cpu_state.forks)
 
     def _start(self, cpu: int) -> None:
         number = self._deltas.number_of(self.place_of(cpu).widened_to(self._plan.scope))
-        abi.cpu_state.scope.write(self._cpu_states, number, base=cpu * abi.cpu_state.SIZE)
+        self.cpu_states.write(cpu, abi.cpu_state.scope, number)
         for slot, descriptor in self._counters.enable(cpu).items():
             self._maps["counters"].set_descriptor(cpu * len(self._counters.events) + slot, descriptor)
         if self._fault_notice:
@@ -207,7 +205,7 @@ class CountingPrograms:
             self.started_cpus.add(cpu)
 
     def _stop(self, cpu: int) -> None:
-        abi.cpu_state.counting.write(self._cpu_states, 0, base=cpu * abi.cpu_state.SIZE)
+        self.cpu_states.write(cpu, abi.cpu_state.counting, 0)
         self._counting.discard(cpu)
         self._counters.close(cpu)
 
@@ -238,13 +236,15 @@ class CountingPrograms:
         monotonic_ns = time.monotonic_ns()
         if on_flushed:
             on_flushed(monotonic_ns)
-        slots: list[Slot] = []
-        cpus = {cpu: self._take_totals(cpu, drained, slots) for cpu in counted}
+        cpus, slots = dict[int, CpuTotals](), list[Slot]()
+        for cpu in counted:
+            cpus[cpu], own = self._take_totals(cpu, drained)
+            slots += own
         if self._plan.names_tasks:
             ids = self._nested_ids.take() if self._nested_ids else {}
-            usages = self._deltas.take(drained, slots, ids, self.origins)
+            usages = self._deltas.take(drained, slots, ids, self.origins.of)
         else:
-            usages = self._deltas.take_by_cgroup(drained, slots, self.origins)
+            usages = self._deltas.take_by_cgroup(drained, slots, self.origins.of)
 
         if self._coverage:
             self._coverage.update({cpu: self.place_of(cpu).kind for cpu in self._counting})
@@ -265,34 +265,16 @@ class CountingPrograms:
         (self._missed_switch_ns,) = abi.control.missed_switch_ns.read(self._control)
         return Drained(usages, scopes, lost, monotonic_ns, self._missed_switch_ns - before_ns)
 
-    def has_new_cgroups_or_names(self) -> bool:
-        """Tells whether any have come since the last call of `origins`."""
-        self._born |= self._new_cgroups.take()
-        self.containers.refresh()
-        return bool(self._born) or self._origins_version != self.containers.version
-
-    def origins(self, cgroup_ids: set[int]) -> dict[int, Origin]:
-        """Returns the path and the container of each cgroup, and perhaps of others."""
-        if self.has_new_cgroups_or_names() or not cgroup_ids <= self._origins.keys():
-            paths, self._born = self.cgroups.resolve(cgroup_ids, self._born), {}
-            self._origins_version, containers = self.containers.version, self.containers.of(paths.values())
-            self._origins = {id_: (path, containers[path]) for id_, path in paths.items()}
-        return self._origins
-
     def _translated(self, usage: Usage, scope: TopologyScope) -> Usage:
         covered = self._coverage.applied_to(usage, scope.kind) if self._coverage else usage
         return self._counter_set.widen(covered, scope.kind)
 
-    def _take_totals(self, cpu: int, buffer: int, slots: list[Slot]) -> CpuTotals:
-        """Also empties the CPU's fast slots into `slots`."""
-        start = cpu * abi.cpu_state.SIZE + abi.cpu_state.totals.offset + buffer * abi.cpu_totals.SIZE
-        fields = abi.cpu_totals.targets, abi.cpu_totals.unattributed, abi.cpu_totals.others
-        targets, *rest = (self._usage.unpack_from(self._cpu_states, start + at) for at, _ in fields)
-        self._cpu_states[start : start + abi.cpu_totals.SIZE] = bytes(abi.cpu_totals.SIZE)
-        if targets[counts.SWITCHES] and (own := list(self._slots.take(cpu, buffer))):
-            slots += own
-            targets = sum_usage(targets, (usage for _, usage in own))
-        return CpuTotals(*map(self._fill_times, (targets, *rest)))
+    def _take_totals(self, cpu: int, buffer: int) -> tuple[CpuTotals, list[Slot]]:
+        """Returns the CPU's totals, and its fast slots, which they include."""
+        targets, *rest = self.cpu_states.take_totals(cpu, buffer)
+        if slots := list(self._slots.take(cpu, buffer)) if targets[counts.SWITCHES] else []:
+            targets = sum_usage(targets, (usage for _, usage in slots))
+        return CpuTotals(*map(self._fill_times, (targets, *rest))), slots
 
     def _follow_hotplug(self, cpus: dict[int, CpuTotals]) -> Counter[str]:
         """Resumes counting on the CPUs that have come online. What they ran until now is a loss."""

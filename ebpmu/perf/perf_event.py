@@ -6,14 +6,16 @@ import os
 import struct
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from ctypes import addressof, sizeof
 from functools import partial
+from operator import sub
 from typing import NamedTuple
 
 from ebpmu.errors import PrivilegeError
 from ebpmu.events.event import PMU_TYPE_SHIFT, Encoding, Event, PerfType
 from ebpmu.host import uapi
+from ebpmu.host.descriptors import owned
 from ebpmu.host.privileges import explain_refusal, explain_thread_refusal
 from ebpmu.host.syscalls import filter_on, syscall
 
@@ -40,6 +42,10 @@ class Reading(NamedTuple):
     events: int
     enabled_ns: int
     running_ns: int
+
+
+NEVER_RAN = Reading(0, 1, 0)
+"""It stands for a pinned event that has found no counter, of which a read gives no bytes."""
 
 
 class EventRefusedError(Exception):
@@ -196,14 +202,27 @@ def set_program(descriptor: int, program: int) -> None:
     fcntl.ioctl(descriptor, uapi.PERF_EVENT_IOC_SET_BPF, program)
 
 
+def run_at_each(encoding: Encoding, cpu: int, program: int, resources: ExitStack, **fields: int) -> None:
+    """Has the CPU run a BPF program whenever the event happens, until `resources` are closed."""
+    descriptor = owned(open_event(encoding, ANY, cpu, disabled=1, sample_period=1, **fields), resources)
+    set_program(descriptor, program)
+    enable(descriptor)
+
+
 def id_of(descriptor: int) -> int:
     return int.from_bytes(fcntl.ioctl(descriptor, uapi.PERF_EVENT_IOC_ID, bytes(8)), "little")
 
 
 def read(descriptor: int) -> Reading:
-    """Reads an event. A pinned one that found no counter gives no bytes: it was enabled, and never ran."""
     reading = os.read(descriptor, _READING_WITH_LOST.size)
-    return Reading(*READING.unpack_from(reading)) if reading else Reading(0, 1, 0)
+    return Reading(*READING.unpack_from(reading)) if reading else NEVER_RAN
+
+
+def between(start: bytes, end: bytes) -> Reading:
+    """Returns the rise from one read(2) of an event to a later one."""
+    if not (start and end):
+        return NEVER_RAN
+    return Reading(*map(sub, READING.unpack(end), READING.unpack(start)))
 
 
 def lost_records(descriptor: int) -> int:

@@ -27,7 +27,7 @@ def paced(monkeypatch):
     with ExitStack() as resources:
         collector = resources.enter_context(Collector(plan_by("container")))
         state = SimpleNamespace(skipped=threading.Semaphore(0), forks=0, is_new=False)
-        collector.programs.has_new_cgroups_or_names = lambda: state.skipped.release() or state.is_new
+        collector.programs.origins.has_news = lambda: state.skipped.release() or state.is_new
         collector.programs.forks_so_far = lambda: state.forks
         state.pacer = pacing.Pacer(collector, resources)
         state.loop = DrainLoop(0.01, watchers=[state.pacer])
@@ -79,7 +79,7 @@ def test_the_programs_tell_of_forks_and_new_cgroups(puppet, new_cgroup):
         cgroup = new_cgroup("brief")
         puppet.do(f"fork cgroup {cgroup.folder} pages 100 end")
         cgroup.remove()
-        assert programs.has_new_cgroups_or_names()
+        assert programs.origins.has_news()
         assert cgroup.path in {each.cgroup for each in collector.read().threads}
 
 

@@ -132,8 +132,7 @@ def test_the_program_at_faults_leaves_a_cpu_while_it_costs_more_than_it_saves(se
         assert faults[toucher.pid] >= rounds * pages - hidden_faults(interval.lost)
 
     def has_program():
-        states = counting._collector.programs._cpu_states
-        return any(abi.cpu_state.notices_faults.read(states, base=CPUS[0] * abi.cpu_state.SIZE))
+        return bool(counting._collector.programs.cpu_states.read(CPUS[0], abi.cpu_state.notices_faults))
 
     with session(events=FAULTS, pid=[puppet.pid for puppet in puppets], by="process") as counting:
         assert has_program()

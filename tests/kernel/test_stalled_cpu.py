@@ -6,8 +6,7 @@ from tests.support import CPUS, writes_by
 
 def set_ending_slice(session, cpu, tasks):
     """Leaves the CPU's state as a task does that is preempted inside end_slice(), or that has come back."""
-    states = session._collector.programs._cpu_states
-    abi.cpu_state.ending_slice.write(states, tasks, base=cpu * abi.cpu_state.SIZE)
+    session._collector.programs.cpu_states.write(cpu, abi.cpu_state.ending_slice, tasks)
 
 
 def test_the_other_cpus_go_on_and_the_stalled_one_is_called_lost(session, new_puppet):

@@ -11,6 +11,7 @@ from collections import Counter
 import pytest
 
 import ebpmu as library
+from ebpmu.bpf import abi
 from ebpmu.events import hooks, system_calls
 from tests.support import CPUS, after_mounts, ebpmu, perf_totals, real_losses, stat_json
 from tests.workloads.puppet import build
@@ -62,6 +63,15 @@ def test_every_call_is_charged_to_its_process_and_the_rows_add_up(puppet):
         assert sums == +Counter(interval.totals)
     assert set(interval.total.coverage.values()) == {1.0}
     assert not real_losses(interval.lost)
+
+
+def test_threads_that_take_each_others_place_in_the_cache_keep_their_calls(puppet):
+    threads = 3 << abi.CACHED_HITS_BITS
+    puppet.do(f"cpu {CPUS[0]}")
+    with library.Session(ENTRIES, pid=puppet.pid) as counting:
+        tids = puppet.do(f"times {threads} thread getpid 7 end getpid 2 end")
+        interval = counting.read()
+    assert _getpids(interval, "thread", "tid") == dict.fromkeys(tids, 7) | {puppet.pid: 2 * threads}
 
 
 def test_counts_stay_exact_when_reads_fall_among_the_calls(puppet):

@@ -58,7 +58,7 @@ INLINE int add_to_thread(struct tracepoint_cpu *cpu, u64 scope, u64 buffer, cons
 	} else {
 		key.thread = k_bpf_get_smp_processor_id(); /* or all CPUs would write one cache line */
 	}
-	/* The cache is left to a program that began while no other was at work, so it needs no atomics. */
+	/* The cache is left to a program that finds no other at work, so it needs no atomics. */
 	if (cpu->writers != 1)
 		return add_to_hash(buffer, &key, &hits);
 	OPAQUE(index);

@@ -6,7 +6,6 @@ from contextlib import ExitStack, suppress
 from ebpmu.bpf.objects import Program
 from ebpmu.events.event import Encoding, PerfType
 from ebpmu.host import uapi
-from ebpmu.host.descriptors import owned
 from ebpmu.host.limits import allow_descriptors
 from ebpmu.host.machine import Machine
 from ebpmu.host.processes import read_or_empty
@@ -14,7 +13,7 @@ from ebpmu.perf import perf_event
 
 QUIET_SECONDS, QUIET_FAULTS = 1.0, 200_000
 _PAGE_FAULTS = Encoding("software", PerfType.SOFTWARE, uapi.PERF_COUNT_SW_PAGE_FAULTS)
-_AT_EACH_FAULT = {"sample_period": 1, "sample_type": uapi.PERF_SAMPLE_ADDR, "exclude_kernel": 1}
+_IN_USER_MODE = {"sample_type": uapi.PERF_SAMPLE_ADDR, "exclude_kernel": 1}
 
 
 def _faults_so_far() -> int:
@@ -34,9 +33,7 @@ class FaultEvents:
         allow_descriptors(len(cpus))
         for cpu in cpus:
             with suppress(OSError):  # it may have gone offline, and /proc still tells of the living
-                event = perf_event.open_event(_PAGE_FAULTS, perf_event.ANY, cpu, disabled=1, **_AT_EACH_FAULT)
-                perf_event.set_program(owned(event, self._events), self._program.fd)
-                perf_event.enable(event)
+                perf_event.run_at_each(_PAGE_FAULTS, cpu, self._program.fd, self._events, **_IN_USER_MODE)
         self.is_paused = False
         self._last_exec = time.monotonic(), _faults_so_far()
 

@@ -55,7 +55,7 @@ class TracepointMeter:
     def _threads_with(self, hits: list[Hits], counted: list[ThreadUsage]) -> list[ThreadUsage]:
         usages, names_tasks = {each.key: each for each in counted}, self._plan.names_tasks
         latest = _latest_in_each_place(counted) if names_tasks else {}
-        origins, name_of = self._counting.origins({each.cgroup for each in hits}), cache(decode_name)
+        origins, name_of = self._counting.origins.of({each.cgroup for each in hits}), cache(decode_name)
         amounts = defaultdict[object, list[tuple[int, int]]](list)
         for each in hits:
             (path, container), place = origins[each.cgroup], self._counting.scopes[each.scope]

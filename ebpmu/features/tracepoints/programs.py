@@ -78,7 +78,7 @@ class TracepointPrograms:
                 attachments[name] = hook.tracepoint
         allow_descriptors(2 * len(attachments))
         maps = counting.target_maps | {
-            "cpus": counting.cpus_map,
+            "cpus": counting.cpu_states.map,
             "tracepoint_cpus": cpus,
             "call_slots": call_slots,
         }

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cache
 
-from ebpmu.counting.deltas import Origin
+from ebpmu.counting.origins import Origin
 from ebpmu.features.waits.records import DelayRecords
 from ebpmu.host import processes
 from ebpmu.model.counts import Delays, Process, Task, ThreadUsage

@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from ebpmu.bpf import abi
 from ebpmu.counting.counter_set import CounterSet
-from ebpmu.counting.deltas import Origin
+from ebpmu.counting.origins import Origin
 from ebpmu.counting.plan import Plan
 from ebpmu.counting.programs import CountingPrograms, Drained
 from ebpmu.errors import UnavailableError
@@ -75,7 +75,7 @@ class WaitMeter:
 
     def _add_first_threads(self, places: Mapping[int, TopologyScope]) -> None:
         origin_of, name_of = (
-            cache(lambda cgroup: self._counting.origins({cgroup})[cgroup]),
+            cache(lambda cgroup: self._counting.origins.of({cgroup})[cgroup]),
             cache(processes.decode_name),
         )
         wider = {
@@ -125,7 +125,7 @@ class WaitMeter:
         self._open.saw(ran | listed_too)
 
         cgroups = {each.cgroup for each in records} | {who[2] for who in delays.tasks.values()}
-        origins = self._counting.origins(cgroups)
+        origins = self._counting.origins.of(cgroups)
         if self._plan.waits and self._quotas.may_have_throttled(len(records)):
             quotas_of, is_by_thread = partial(self._quotas_of, origins), programs.granularity == abi.BY_THREAD
             records, delays = apply_quotas(records, delays, open_ns, quotas_of, is_by_thread)
@@ -162,7 +162,7 @@ class WaitMeter:
         programs, open_ns = self._programs, Counter[int]()
         blaming = waiters if self._plan.waits else ()
         still_waiting = {each for each in blaming if each.ready_ns and not 0 < each.end_ns < programs.cut_ns}
-        origins = self._counting.origins({each.cgroup for each in still_waiting}) if still_waiting else {}
+        origins = self._counting.origins.of({each.cgroup for each in still_waiting}) if still_waiting else {}
         for each in waiters:
             quotas = self._quotas_of(origins, each) if each in still_waiting else []
             # cpu.stat tells of throttling only when the period is over.

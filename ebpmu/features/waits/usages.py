@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
 
-from ebpmu.counting.deltas import Origin
+from ebpmu.counting.origins import Origin
 from ebpmu.features.waits.records import WaitRecord
 from ebpmu.host.processes import decode_name
 from ebpmu.model.counts import ThreadUsage, Usage, sum_usage, with_waits
