@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from ebpmu.features.sharing.result import Shared
     from ebpmu.features.sharing.stream import SharingStream, sharing
     from ebpmu.model.counts import EventInfo
-    from ebpmu.model.waits import Waits
     from ebpmu.results.public import Interval, Row
+    from ebpmu.results.public_waits import Waits
     from ebpmu.results.stack_sample import Frame, StackSample
     from ebpmu.sampling.sample_reader import Sample
     from ebpmu.sampling.stream import SampleStream, samples
@@ -46,8 +46,8 @@ _NAMES_BY_MODULE = {
     "features.sharing.result": ("Shared",),
     "features.sharing.stream": ("SharingStream", "sharing"),
     "model.counts": ("EventInfo",),
-    "model.waits": ("Waits",),
     "results.public": ("Interval", "Row"),
+    "results.public_waits": ("Waits",),
     "results.stack_sample": ("Frame", "StackSample"),
     "sampling.sample_reader": ("Sample",),
     "sampling.stream": ("SampleStream", "samples"),

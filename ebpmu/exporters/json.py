@@ -13,8 +13,8 @@ from ebpmu.exporters.metric_report import Matched, MetricReport, reports_of
 from ebpmu.model.counts import ProcessFacts
 from ebpmu.model.frames import Frame
 from ebpmu.model.grouping import Grouping
-from ebpmu.model.waits import Waits
 from ebpmu.results.counts import Counts
+from ebpmu.results.public_waits import Waits, public_waits
 from ebpmu.results.recorded import Gap
 from ebpmu.results.row import RowData
 
@@ -60,7 +60,7 @@ def _numbers(row: RowData) -> Document:
 def _waits(row: RowData) -> Document | None:
     if not row.waits:
         return None
-    public = row.waits.public()
+    public = public_waits(row.waits)
     return {name: getattr(public, name) for name in _WAIT_FIELDS}
 
 

@@ -7,8 +7,8 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, cast
 
 from ebpmu.model.counts import EventInfo
-from ebpmu.model.waits import Waits
 from ebpmu.results.counts import Counts
+from ebpmu.results.public_waits import Waits, public_waits
 from ebpmu.results.row import RowData
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ _identity_of = attrgetter(*(each.name for each in fields(Row)[1:]))
 
 def _row_of(data: RowData) -> Row:
     row = Row(data, *_identity_of(data))
-    return replace(row, waits=data.waits.public()) if data.waits else row
+    return replace(row, waits=public_waits(data.waits)) if data.waits else row
 
 
 @dataclass(frozen=True)

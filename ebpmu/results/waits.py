@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from ebpmu.model import waits
-from ebpmu.model.waits import BUCKET_ENDS_NS, Cause, Waits, WaitSums
+from ebpmu.model.waits import BUCKET_ENDS_NS, Cause, WaitSums
 
 
 class Holder(NamedTuple):
@@ -83,18 +83,3 @@ class RowWaits(NamedTuple):
         estimate = end - (end - start) * (through - rank) / buckets[index]
         # No wait is longer than all of them together, which makes the only one exact.
         return self.sums[waits.ENDED_NS] if count == 1 else min(round(estimate), self.sums[waits.ENDED_NS])
-
-    def public(self) -> Waits:
-        return Waits(
-            self.run_queue_ns,
-            self.io_ns,
-            complete=self.is_io_complete and not self.has_losses,
-            blocked_ns=self.blocked_ns,
-            throttled_ns=self.throttled_ns,
-            delayed_by=[{**holder.names, "ns": ns} for holder, ns in self.holders],
-            causes={str(cause): ns for cause, ns in self.causes.items()},
-            estimated_ns=self.sums[waits.ESTIMATED_NS],
-            run_queue_count=sum(self.buckets),
-            run_queue_p50_ns=self.percentile_ns(50),
-            run_queue_p99_ns=self.percentile_ns(99),
-        )

@@ -19,6 +19,7 @@ from ebpmu.features.overhead.limiter import Limiter
 from ebpmu.host.polling import wait_readable
 from ebpmu.model.counts import CPU_NS
 from ebpmu.model.target import Target
+from ebpmu.results.public_waits import public_waits
 from tests.exporter import running_exporter
 from tests.kernel.test_tracepoints import WITH_TRACEFS
 from tests.support import CPUS, ebpmu
@@ -88,7 +89,7 @@ def test_a_storm_is_estimated_and_marked_and_then_all_is_exact_again(puppet, wri
         share = 1 - each.lost.get("paused_counting_ms", 0) / 1000 / each.seconds
         assert each.total.coverage == {"context-switches": share, "writes": share}
         assert each.lost["paused_waits_ms"] > 0
-        assert not any(row.waits.public().complete for row in each.rows())
+        assert not any(public_waits(row.waits).complete for row in each.rows())
     assert any("paused_counting_ms" in each.lost for each in storm)
     # The spread of the intervals holds that of the windows. A window also slows the storm that it counts.
     estimates = [each.totals["context-switches"] for each in storm]

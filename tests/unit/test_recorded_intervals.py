@@ -16,6 +16,7 @@ from ebpmu.capture.reading import read_heads, read_recording
 from ebpmu.errors import UsageError
 from ebpmu.model.counts import Container, Task, sum_usage
 from ebpmu.model.grouping import Grouping
+from ebpmu.results.public_waits import public_waits
 from ebpmu.results.series import totals_of
 from tests.unit.histories import SCHEMA, intervals_in, made_up_part, recording, recordings_in, task_of
 
@@ -97,7 +98,7 @@ def test_a_crowd_of_small_holders_keeps_its_container(tmp_path, has_one_name):
         "comm": "cc1" if has_one_name else OTHERS,
         "thread": OTHERS,
     }.items():
-        (blame,) = (each for row in counts.rows(by) for each in row.waits.public().delayed_by)
+        (blame,) = (each for row in counts.rows(by) for each in public_waits(row.waits).delayed_by)
         assert (blame.get("container") or blame["comm"], blame["ns"]) == (name, 500 * 50_000)
 
 
