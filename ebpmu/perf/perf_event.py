@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from ctypes import addressof, sizeof
 from functools import partial
-from operator import sub
 from typing import NamedTuple
 
 from ebpmu.errors import PrivilegeError
@@ -42,10 +41,6 @@ class Reading(NamedTuple):
     events: int
     enabled_ns: int
     running_ns: int
-
-
-NEVER_RAN = Reading(0, 1, 0)
-"""It stands for a pinned event that has found no counter, of which a read gives no bytes."""
 
 
 class EventRefusedError(Exception):
@@ -214,15 +209,9 @@ def id_of(descriptor: int) -> int:
 
 
 def read(descriptor: int) -> Reading:
+    """Reads an event. A pinned one that found no counter gives no bytes: it was enabled, and never ran."""
     reading = os.read(descriptor, _READING_WITH_LOST.size)
-    return Reading(*READING.unpack_from(reading)) if reading else NEVER_RAN
-
-
-def between(start: bytes, end: bytes) -> Reading:
-    """Returns the rise from one read(2) of an event to a later one."""
-    if not (start and end):
-        return NEVER_RAN
-    return Reading(*map(sub, READING.unpack(end), READING.unpack(start)))
+    return Reading(*READING.unpack_from(reading)) if reading else Reading(0, 1, 0)
 
 
 def lost_records(descriptor: int) -> int:

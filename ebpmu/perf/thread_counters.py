@@ -92,7 +92,10 @@ class ThreadCounters:
 
     def between(self, start: list[bytes], end: list[bytes]) -> dict[str, list[Reading]]:
         """Returns two readings for each event: what its counters saw, and time not to scale by."""
-        steps = dict(zip(self._flat, map(perf_event.between, start, end), strict=True))
+        steps = {
+            descriptor: [b - a for a, b in zip(*map(perf_event.READING.unpack, pair), strict=True)]
+            for descriptor, *pair in zip(self._flat, start, end, strict=True)
+        }
         return {
             name: joined_readings([steps[each] for each in descriptors], name in self._partial)
             for name, descriptors in self._descriptors.items()

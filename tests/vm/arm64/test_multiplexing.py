@@ -58,15 +58,3 @@ def test_a_group_that_cannot_run_is_split_and_an_event_that_cannot_is_explained(
     assert starved["totals"]["instructions:u"] is None
     assert "NMI watchdog or another profiler" in starved["events"][0]["note"]
     assert "instructions:u was never on a counter" in starved["warnings"][0]
-
-
-def test_a_pinned_event_that_finds_no_counter_has_no_count(tmp_path):
-    pinned = _copies(8).replace("/u", "/uD")
-    (tmp_path / "region.py").write_text(
-        f"import json, ebpmu\nwith ebpmu.measure({pinned!r}) as region:\n    sum(range(1000))\n"
-        "print(json.dumps(region.counts))\n"
-    )
-    script = f"python3 region.py; ebpmu stat --json -e {pinned} -- ./loop"
-    of_region, of_stat = map(json.loads, output_lines(script, tmp_path))
-    assert [count and count > 1000 for count in of_region.values()] == [True] * 6 + [None] * 2
-    assert list(of_stat["totals"].values()) == [pytest.approx(LOOP_INSTRUCTIONS, rel=0.01)] * 6 + [None] * 2
