@@ -57,6 +57,12 @@ def program():
         yield build("puppet.c", path)
 
 
+@pytest.fixture(scope="module")
+def writes(program):
+    """A test that takes this runs in turn with the others that need debug registers."""
+    return watch_event(program)
+
+
 @pytest.fixture
 def folder():
     with open_folder() as path:
@@ -92,8 +98,8 @@ def test_five_thousand_page_faults_are_counted_under_the_name_that_perf_gives_th
 
 
 @pytest.mark.parametrize(("turns", "by"), [("turns", "process"), ("thread-turns", "thread")])
-def test_tasks_that_take_turns_on_a_cpu_keep_their_own_counts(program, turns, by):
-    events = f"{watch_event(program)},context-switches,task-clock"
+def test_tasks_that_take_turns_on_a_cpu_keep_their_own_counts(program, writes, turns, by):
+    events = f"{writes},context-switches,task-clock"
     result = counted(program, f"cpu {CPUS[0]} {turns} 1000 3 7", "--by", by, event=events)
     assert result["totals"]["writes"] == 10_000
     require_rows(result)
@@ -124,23 +130,23 @@ def test_switches_migrations_and_cpu_time_are_those_that_the_kernel_tells_the_co
     assert totals["duration_time"] > totals["task-clock"]
 
 
-def test_each_short_process_has_its_row_and_a_thread_that_execs_keeps_its_own(program):
+def test_each_short_process_has_its_row_and_a_thread_that_execs_keeps_its_own(program, writes):
     steps = f"times 200 fork write 5 end end write 1 thread write 20 exec {program} write 300 end"
-    result = counted(program, steps, event=watch_event(program))
+    result = counted(program, steps, event=writes)
     assert result["totals"]["writes"] == 1321
     require_rows(result)
     assert Counter(writes_by_pid(result).values()) == {5: 200, 321: 1}
     assert result["lost"] == {}
 
 
-def test_children_that_outlive_the_command_are_in_the_total_and_never_in_a_wrong_row(program, folder):
+def test_children_that_outlive_the_command_are_in_the_total_and_never_in_a_wrong_row(program, writes, folder):
     ready, release = folder / "ready", folder / "release"
     child = f"spawn write {{}} signal {ready} await {release} end await {ready}"
     steps = f"write 1 {child.format(20)} {child.format(300)}".split()
     with open_fifo(ready), open_fifo(release) as releasing:
         quiet = ("sh", "-c", 'exec "$@" >/dev/null 2>&1', "sh")
         try:
-            result = stat_json("-e", watch_event(program), "--", *quiet, program, *steps, prefix=USER)
+            result = stat_json("-e", writes, "--", *quiet, program, *steps, prefix=USER)
         finally:
             releasing.write(b"xx")
         pids = [row["pid"] for row in result["rows"] if row["pid"]]
@@ -155,24 +161,26 @@ def test_children_that_outlive_the_command_are_in_the_total_and_never_in_a_wrong
     assert result["lost"]["unread_threads"] >= 2
 
 
-def test_intervals_add_up_beside_switches_and_repeats_agree(program):
-    event, steps = watch_event(program), f"cpu {CPUS[0]} write 9 sleep 50 turns 2000 1 3".split()
-    lines = ebpmu("stat", "--json", "-I", 10, "-e", event, "--", program, *steps, prefix=USER).stdout
+def test_intervals_add_up_beside_switches_and_repeats_agree(program, writes):
+    steps = f"cpu {CPUS[0]} write 9 sleep 50 turns 2000 1 3".split()
+    lines = ebpmu("stat", "--json", "-I", 10, "-e", writes, "--", program, *steps, prefix=USER).stdout
     intervals = list(map(json.loads, lines.splitlines()))
     assert sum(each["totals"]["writes"] for each in intervals) == 8009
     for each in intervals:
         assert sum(row["counts"]["writes"] or 0 for row in each["rows"]) == each["totals"]["writes"]
-    table = ebpmu("stat", "-r", 3, "-e", event, "--", program, "fork", "write", 77, "end", prefix=USER).stdout
+    table = ebpmu(
+        "stat", "-r", 3, "-e", writes, "--", program, "fork", "write", 77, "end", prefix=USER
+    ).stdout
     assert "77 ± 0.0%  [total]" in table
 
 
-def test_switches_that_come_while_we_are_stopped_are_reported_as_lost(program, folder):
+def test_switches_that_come_while_we_are_stopped_are_reported_as_lost(program, writes, folder):
     go, done = folder / "go", folder / "done"
     steps = f"cpu {CPUS[0]} signal {done} await {go} turns 6000 1 0 signal {done}".split()
     # All runs of a user share kernel.perf_event_mlock_kb, so this one is another's.
     small = ["prlimit", "--memlock=0", *(word.replace(str(NOBODY), str(ANOTHER_USER)) for word in USER)]
     with open_fifo(go) as going, open_fifo(done) as waiting:
-        run = start_ebpmu("stat", "--json", "-e", watch_event(program), "--", program, *steps, prefix=small)
+        run = start_ebpmu("stat", "--json", "-e", writes, "--", program, *steps, prefix=small)
         waiting.read(1)
         run.send_signal(signal.SIGSTOP)
         wait_until(lambda: "T (stopped)" in Path(f"/proc/{run.pid}/status").read_text())
