@@ -57,7 +57,8 @@ def folder_of(path: str) -> str:
 
 def path_below(tree: Mount, path: str) -> str:
     """Returns what follows the mount point in a cgroup's folder, from its path in a row or in /proc."""
-    return ("/" + path.removeprefix(tree.root).removeprefix(_root_path(tree)).strip("/")).rstrip("/")
+    roots = (root for root in (tree.root, _root_path(tree)) if f"{path}/".startswith(f"{root}/"))
+    return ("/" + path.removeprefix(next(roots, "")).strip("/")).rstrip("/")
 
 
 def v1_path(task: int | str, controller: str) -> str | None:

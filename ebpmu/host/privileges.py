@@ -5,10 +5,9 @@ import resource
 from enum import IntEnum
 
 from ebpmu.host.machine import Machine
-from ebpmu.host.processes import status_field
+from ebpmu.host.processes import is_in_initial_namespace, status_field
 from ebpmu.host.security_modules import allows_every_capability, apparmor_profile, selinux_type
 
-_PROC_USER_INIT_INO = 0xEFFFFFFD
 _SECCOMP_MODE_FILTER = "2"
 
 
@@ -33,7 +32,7 @@ def has(capability: Capability) -> bool:
 
 
 def in_user_namespace() -> bool:
-    return os.stat("/proc/self/ns/user").st_ino != _PROC_USER_INIT_INO
+    return not is_in_initial_namespace("user")
 
 
 def _paranoid() -> int:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ebpmu.errors import UnavailableError
 
 _PF_EXITING = 0x4
-_PROC_PID_INIT_INO = 0xEFFFFFFC
+_INITIAL_NAMESPACES = {"pid": 0xEFFFFFFC, "user": 0xEFFFFFFD}  # PROC_PID_INIT_INO and PROC_USER_INIT_INO
 _MINORBITS = 20
 _COMMAND_LINE_BYTES = 1024
 
@@ -122,8 +122,18 @@ def thread_count() -> int:
     return int(read_or_empty("/proc/loadavg").split()[3].partition(b"/")[2])
 
 
+def is_in_initial_namespace(kind: str) -> bool:
+    """A kernel without CONFIG_PID_NS or CONFIG_USER_NS has only the initial one, and no link for it."""
+    try:
+        return os.stat(f"/proc/self/ns/{kind}").st_ino == _INITIAL_NAMESPACES[kind]
+    except FileNotFoundError:
+        if os.path.isdir("/proc/self/ns"):
+            return True
+        raise
+
+
 def is_in_initial_pid_namespace() -> bool:
-    return os.stat("/proc/self/ns/pid").st_ino == _PROC_PID_INIT_INO
+    return is_in_initial_namespace("pid")
 
 
 def id_in_own_namespace(tid: int) -> int:
@@ -133,12 +143,15 @@ def id_in_own_namespace(tid: int) -> int:
 
 def own_pid_namespace() -> PidNamespace | None:
     """Returns our PID namespace, or None in the initial one, whose ids are the kernel's."""
-    if status_field("self", "NSpid") != [str(os.getpid())]:
+    if (status_field("self", "NSpid") or status_field("self", "Pid")) != [str(os.getpid())]:
         raise UnavailableError(
             "/proc does not show this PID namespace, so ids would name the wrong processes; "
             "mount it anew, as `unshare --mount-proc` does"
         )
-    if is_in_initial_pid_namespace():
-        return None
-    status = os.stat("/proc/self/ns/pid")
+    return None if is_in_initial_pid_namespace() else pid_namespace_of("self")
+
+
+def pid_namespace_of(task: int | str) -> PidNamespace:
+    """Raises OSError if the task is gone, or closed to us."""
+    status = os.stat(f"/proc/{task}/ns/pid")
     return PidNamespace(os.major(status.st_dev) << _MINORBITS | os.minor(status.st_dev), status.st_ino)

@@ -75,7 +75,8 @@ def is_of_scheduler(canonical: str) -> bool:
 def is_tracepoint(canonical: str) -> bool:
     """Tells SUBSYSTEM:NAME from an event with modifiers, and from a breakpoint."""
     subsystem, _, name = canonical.partition(":")
-    return name.isidentifier() and bool(name.strip("ukhGH")) and subsystem != "mem"
+    # A name can begin with a digit, as 9p:9p_client_req does.
+    return f"_{name}".isidentifier() and bool(name.strip("ukhGH")) and subsystem != "mem"
 
 
 def unavailable_lines(events: Iterable[EventInfo]) -> list[str]:

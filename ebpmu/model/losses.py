@@ -94,7 +94,10 @@ class Loss(StrEnum):
         "skipped_samples",
         "the kernel skipped {:,} <sample|samples>, of any task, so weights may be too low",
     )
-    COLD_SAMPLES = "cold_samples", "{:,} samples of the coldest addresses were dropped to bound memory"
+    COLD_SAMPLES = (
+        "cold_samples",
+        "{:,} <sample|samples> of the coldest addresses <was|were> dropped to bound memory",
+    )
     MAPPING_RECORDS = (
         "mapping_records",
         "{:,} <record|records> of new code <was|were> dropped; some addresses may lack their names",

@@ -1,10 +1,15 @@
+import os
 import random
+import re
 from fnmatch import fnmatchcase
 
 import pytest
 
 from ebpmu import UsageError
 from ebpmu.counting.comm_pattern import NamePattern
+from ebpmu.errors import UnavailableError
+from ebpmu.host import privileges, processes
+from ebpmu.host.cgroups import path_below
 from ebpmu.host.facts import cpu_name
 from ebpmu.host.machine import format_cpu_list, parse_cpu_list
 from ebpmu.host.mounts import Mount, find_mounts
@@ -32,6 +37,49 @@ def test_mount_points_with_odd_characters(tmp_path):
         "1 0 0:1 / /a rw - tmpfs cgroup2 rw\n2 0 0:2 /pod /my\\040cg rw shared:1 - cgroup2 none rw\n"
     )
     assert find_mounts("cgroup2", mountinfo) == [Mount("/pod", "/my cg")]
+
+
+@pytest.mark.parametrize(
+    ("root", "path", "below"),
+    [
+        ("/", "/", ""),
+        ("/", "/a/b", "/a/b"),
+        ("/docker/1", "/docker/1", ""),
+        ("/docker/1", "/docker/1/a", "/a"),
+        ("/docker/1", "/docker/1/docker/1/a", "/docker/1/a"),
+        ("/docker/1", "/docker/12", "/docker/12"),
+        ("/../..", "/../../a", "/a"),
+        ("/../..", "/a", "/a"),
+    ],
+)
+def test_the_root_of_a_mount_is_taken_from_a_cgroups_path_once_and_whole(root, path, below):
+    assert path_below(Mount(root, "/sys/fs/cgroup"), path) == below
+
+
+def hide_files(monkeypatch, *prefixes):
+    stat = os.stat
+
+    def stat_of_the_rest(path, **options):
+        return stat("/proc/self/absent" if str(path).startswith(prefixes) else path, **options)
+
+    monkeypatch.setattr(os, "stat", stat_of_the_rest)
+
+
+def test_a_kernel_built_without_namespaces_has_only_the_initial_ones(monkeypatch):
+    status = re.sub(rb"\nNS\w+:.*", b"", processes.read_or_empty("/proc/self/status"))
+    monkeypatch.setattr(processes, "read_or_empty", lambda _: status)
+    hide_files(monkeypatch, "/proc/self/ns/pid", "/proc/self/ns/user")
+    assert processes.own_pid_namespace() is None
+    assert not privileges.in_user_namespace()
+
+
+def test_a_proc_that_lacks_this_process_is_not_taken_for_such_a_kernel(monkeypatch):
+    monkeypatch.setattr(processes, "read_or_empty", lambda _: b"")
+    hide_files(monkeypatch, "/proc/self/ns")
+    with pytest.raises(UnavailableError, match="mount it anew"):
+        processes.own_pid_namespace()
+    with pytest.raises(FileNotFoundError):
+        privileges.in_user_namespace()
 
 
 def test_a_name_ends_at_its_first_nul_and_may_be_cut_inside_a_character():

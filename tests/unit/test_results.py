@@ -1,6 +1,7 @@
 """Scaling, ratios and their display, on given counts."""
 
 import random
+from dataclasses import replace
 from datetime import UTC, datetime
 from fractions import Fraction
 
@@ -11,6 +12,7 @@ from ebpmu.exporters.text.formatting import sparkline
 from ebpmu.exporters.text.stat import stat_table, table_cells
 from ebpmu.model.counts import CpuTotals, EventColumn, EventInfo
 from ebpmu.model.grouping import Grouping, TopologyScope
+from ebpmu.model.losses import Loss
 from ebpmu.results.columns import columns_of, sort_column, sorted_rows
 from ebpmu.results.counts import Counts, Schema
 from ebpmu.results.row import Layout, RowData
@@ -114,6 +116,24 @@ def test_counts_that_are_implausible_for_the_cpu_time_are_flagged(cycles, is_fla
 def test_an_event_that_a_hypervisor_filters_is_flagged(name, reading, is_flagged):
     warnings = interval_of([name], a=[reading]).warnings
     assert [warning.startswith(f"{name} stayed at 0") for warning in warnings] == [True] * is_flagged
+
+
+@pytest.mark.parametrize(
+    ("name", "is_tracepoint"),
+    [
+        ("sched:sched_switch", True),
+        ("9p:9p_client_req", True),
+        ("mac802154:802154_drv_start", True),
+        ("page-faults", False),
+        ("page-faults:uk", False),
+        ("mem:0x1000/4:rw", False),
+        ("skl::UOPS_ISSUED", False),
+        ("UOPS_ISSUED.ANY:c=1", False),
+    ],
+)
+def test_skipped_programs_put_every_tracepoint_in_doubt_and_no_other_event(name, is_tracepoint):
+    counts = replace(interval_of([name], app=[(5, 1)]), lost={Loss.SKIPPED_HOOKS: 1})
+    assert any("may be too low" in line for line in counts.warnings) == is_tracepoint
 
 
 def test_scaling_is_the_nearest_whole_number_however_large():

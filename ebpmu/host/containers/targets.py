@@ -7,6 +7,7 @@ from ebpmu.host.containers.names import ContainerNames
 from ebpmu.host.containers.paths import ContainerPath, parse_container_path
 from ebpmu.model.counts import Container
 from ebpmu.model.target import MAX_TARGET_CGROUPS
+from ebpmu.model.wording import first_few
 
 _MOST_SUGGESTIONS = 5
 
@@ -76,7 +77,7 @@ def _in_pod(text: str, running: _Running, hint: str) -> _Running:
 
 def _pods(running: _Running) -> str:
     names = sorted({f"{each.namespace}/{each.pod}" for each in running.values()})
-    return ", ".join(names[:_MOST_SUGGESTIONS])
+    return first_few(names, _MOST_SUGGESTIONS)
 
 
 def _matching(text: str, running: _Running, hint: str) -> list[ContainerPath]:
