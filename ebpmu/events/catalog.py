@@ -11,7 +11,6 @@ from ebpmu.events.breakpoints import parse_breakpoint
 from ebpmu.events.cpus.core_checks import CoreChecks
 from ebpmu.events.cpus.portable import portable_events
 from ebpmu.events.event import Event, ResolvedEvent
-from ebpmu.events.foreign import refuse_foreign_forms, why_no_probe
 from ebpmu.events.generic import generic_events, raw_event
 from ebpmu.events.modifiers import checked_modifiers, looks_like_modifiers, split_precision
 from ebpmu.events.pmu_sets import event_named, event_on, instances_of, on_one_core_type
@@ -84,8 +83,7 @@ class Catalog:
             raise UsageError(f"events are named by strings such as 'cycles:u'; got {texts!r}")
         events: dict[str, Event] = {}
         hooked = 0
-        refuse_foreign_forms(",".join(texts))
-        for spec in parse_list(",".join(texts)):
+        for spec in self._parsed(",".join(texts)):
             for event in self._events(spec, for_sampling):
                 earlier = events.setdefault(event.name, event)
                 if (earlier.resolved, earlier.modifiers) != (event.resolved, event.modifiers):
@@ -95,6 +93,14 @@ class Catalog:
         if not events:
             raise UsageError("the event list is empty; `ebpmu list` shows what this machine can count")
         return list(events.values())
+
+    def _parsed(self, text: str) -> list[Spec]:
+        # The patterns take a millisecond to compile, which a list of built-in names need not pay.
+        if not all(folded(name) in self._built_in for name in text.split(",")):
+            from ebpmu.events.foreign import refuse_foreign_forms
+
+            refuse_foreign_forms(text)
+        return parse_list(text)
 
     def _events(self, spec: Spec, for_sampling: bool) -> Iterator[Event]:
         terms = dict(spec.terms or {})
@@ -183,6 +189,8 @@ class Catalog:
 
     def _unverifiable_tracepoint(self, text: str, terms: _Terms | None) -> ResolvedEvent:
         """Returns SUBSYSTEM:NAME as unavailable if tracefs is not readable. Any other text is unknown."""
+        from ebpmu.events.foreign import why_no_probe
+
         name, *rest = text.split(":")
         if "::" in text or not (name and rest) or looks_like_modifiers(rest[0]):
             raise self._unknown_name(text if "::" in text else name, has_terms=terms is not None)

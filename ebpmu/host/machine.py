@@ -47,6 +47,8 @@ def format_cpu_list(cpus: frozenset[int]) -> str:
 
 @dataclass(frozen=True)
 class Machine:
+    """Reads the two file systems, which tests replace with folders of their own."""
+
     proc: Path = Path("/proc")
     sys: Path = Path("/sys")
 
@@ -79,7 +81,7 @@ class Machine:
     def is_arm(self) -> bool:
         return "CPU implementer" in self.cpuinfo
 
-    @property
+    @cached_property
     def is_virtual(self) -> bool:
         return "hypervisor" in self.cpuinfo.get("flags", "").split()
 

@@ -8,15 +8,15 @@ import re
 
 from ebpmu.host.processes import read_text
 
-_SELINUX_CONTEXT = re.compile(r"[^\s:]+:[^\s:]+:([^\s:]+)(?::\S+)?")
+_SELINUX_CONTEXT = r"[^\s:]+:[^\s:]+:([^\s:]+)(?::\S+)?"
 _UNCONFINED_TYPES = frozenset({"kernel_t", "spc_t", "unconfined_service_t", "unconfined_t"})
-_ENFORCED_PROFILE = re.compile(r"(.+) \((?:enforce|kill|mixed)\)")
+_ENFORCED_PROFILE = r"(.+) \((?:enforce|kill|mixed)\)"
 _RUNTIME_PROFILES = ("cri-containerd.apparmor.d", "crio-default", "docker-default", "containers-default")
 
 
-def selinux_type(task: int | str = "self") -> str | None:
-    """Returns the type that confines the task, if there is one and SELinux is not seen to be permissive."""
-    context = _SELINUX_CONTEXT.fullmatch(read_text(f"/proc/{task}/attr/current"))
+def selinux_type() -> str | None:
+    """Returns the type that confines us, if there is one and SELinux is not seen to be permissive."""
+    context = re.fullmatch(_SELINUX_CONTEXT, read_text("/proc/self/attr/current"))
     # Containers usually cannot see this file.
     if not context or read_text("/sys/fs/selinux/enforce") == "0":
         return None
@@ -25,7 +25,7 @@ def selinux_type(task: int | str = "self") -> str | None:
 
 def apparmor_profile(task: int | str = "self") -> str | None:
     """Returns the profile that confines the task, or None if there is none or it is in complain mode."""
-    profile = _ENFORCED_PROFILE.fullmatch(read_text(f"/proc/{task}/attr/current"))
+    profile = re.fullmatch(_ENFORCED_PROFILE, read_text(f"/proc/{task}/attr/current"))
     return profile[1] if profile else None
 
 

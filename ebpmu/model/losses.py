@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Self
 
-_ONE_OR_MANY = re.compile(r"<(.*?)\|(.*?)>")
+_ONE_OR_MANY = r"<(.*?)\|(.*?)>"
 
 
 class Loss(StrEnum):
@@ -138,7 +138,7 @@ def plain_losses(lost: Mapping[str, int]) -> dict[str, int]:
 def loss_lines(lost: Mapping[str, int]) -> list[str]:
     """Returns a sentence for each cause, also for one that a later release has written to a capture."""
     return [
-        _ONE_OR_MANY.sub(r"\1" if times == 1 else r"\2", _SENTENCES[cause]).format(times)
+        re.sub(_ONE_OR_MANY, r"\1" if times == 1 else r"\2", _SENTENCES[cause]).format(times)
         if cause in _SENTENCES
         else f"{times:,} lost to {cause!r}, a cause that this release does not know; upgrade ebpmu"
         for cause, times in lost.items()

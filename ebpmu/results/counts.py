@@ -74,6 +74,8 @@ class Schema:
 
 @dataclass(frozen=True)
 class Counts:
+    """Holds the raw sums of one interval, by thread and by CPU."""
+
     time: datetime
     seconds: float
     lost: Mapping[str, int]

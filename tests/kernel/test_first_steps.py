@@ -77,9 +77,11 @@ def test_a_plain_run_imports_nothing_that_only_hints_or_other_features_need():
         "difflib",
         "json",
         "platform",
+        "ebpmu.events.foreign",
         "ebpmu.events.vendor",
         "ebpmu.features.sockets.names",
         "ebpmu.features.topdown",
         "ebpmu.model.frames",
         "ebpmu.results.profile",
+        "ebpmu.results.public_waits",
     }

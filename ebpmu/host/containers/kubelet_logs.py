@@ -5,13 +5,13 @@ import re
 import time
 from collections import deque
 
+from ebpmu.host.containers.paths import ID_LENGTH
 from ebpmu.host.processes import decode_name
 from ebpmu.model.counts import Container
 
 _FOLDER_VARIABLE = "EBPMU_CONTAINER_LOGS"
-_LINK = re.compile(rb"([^_]+)_([^_]+)_(.+)-([0-9a-f]{6,64})\.log", re.DOTALL)
+_LINK = rb"(?s)([^_]+)_([^_]+)_(.+)-([0-9a-f]{6,64})\.log"
 _LONGEST_LINK_BYTES = 255
-_ID_LENGTH = 64
 _TIMESTAMP_GRAIN_SECONDS = 2
 _MEMORY_SECONDS = 10
 
@@ -22,8 +22,8 @@ def log_folder() -> str:
 
 def parse_link(name: bytes) -> Container | None:
     """Parses a link's name. The kubelet cuts a long one, which leaves only the start of the id."""
-    parts = _LINK.fullmatch(name)
-    if not parts or (len(parts[4]) < _ID_LENGTH and len(name) < _LONGEST_LINK_BYTES):
+    parts = re.fullmatch(_LINK, name)
+    if not parts or (len(parts[4]) < ID_LENGTH and len(name) < _LONGEST_LINK_BYTES):
         return None
     pod, namespace, container, id_ = map(decode_name, parts.groups())
     return Container(namespace, pod, container, id_)
