@@ -1,4 +1,4 @@
-"""The failures that users can meet. Each message says what failed, why, and what to do."""
+"""Defines the failures that users can meet. Each message says what failed, why, and what to do."""
 
 import errno
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ class NoPythonError(OSError):
 
 @contextmanager
 def as_our_errors() -> Iterator[None]:
-    """For the edge of the API and the commands: what the system reports and nothing below has explained."""
+    """Turns the system's errors into ours at the edge of the API and the commands. Bugs pass through."""
     try:
         yield
     except (OSError, ImportError, MemoryError, RuntimeError) as error:
@@ -43,7 +43,8 @@ def as_our_errors() -> Iterator[None]:
 
 
 def shortage_behind(error: Exception) -> str | None:
-    """The dynamic linker and `threading` give no errno, only words."""
+    """Returns a message if the error means that descriptors, memory or threads have run out."""
+    # The dynamic linker and `threading` give no errno, only words.
     code, words = getattr(error, "errno", None), str(error)
     if code == errno.EMFILE or "Too many open files" in words:
         return "too many open files: counting needs one for each event and CPU; raise `ulimit -Hn`"

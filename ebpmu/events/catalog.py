@@ -45,7 +45,7 @@ class Catalog:
 
     @cached_property
     def core_checks(self) -> CoreChecks:
-        """Holds the checks that `resolve` applies. The searches leave them to their caller."""
+        """`resolve` applies these checks. A caller of `named_events` or `vendor.search` must do so."""
         return CoreChecks(self.pmus)
 
     @cached_property

@@ -94,7 +94,7 @@ class ResolvedEvent:
     is_approximate: bool = False
     """These two are only for the kind socket."""
     hook: Hook | None = None
-    """Tracepoints have one, except for probes and for system calls that are newer than our table."""
+    """Tracepoints have one, except for probes, user events, namesakes, and system calls new to us."""
 
     def with_note(self, *notes: str | None) -> Self:
         return replace(self, note="; ".join(filter(None, (self.note, *notes))) or None)
@@ -130,9 +130,11 @@ class Event:
     frequency: int | None = None
     """These two come from its own terms, and override the run's."""
     why_only_sampled: str | None = None
+    """It says why the event has samples but no count."""
     pinned: bool = False
     """A pinned counter is kept out of the kernel's multiplexing."""
     is_traced: bool = False
+    """It was resolved for sampling."""
 
     def info(self, refusal: str | None = None) -> EventInfo:
         """Describes the event for users. `refusal` says why the kernel would not open it."""

@@ -6,13 +6,12 @@ from operator import attrgetter
 
 from ebpmu.host import processes
 from ebpmu.model.counts import Process, ThreadUsage, latest_by_thread
+from ebpmu.model.grouping import grouped
 
 
 def describe_processes(drained: list[ThreadUsage], known: Mapping[int, Process]) -> dict[int, Process]:
     """Returns the processes by serial number. /proc is asked only what the drain and `known` leave open."""
-    members: dict[int, list[ThreadUsage]] = {}
-    for each in latest_by_thread(drained).values():
-        members.setdefault(each.process, []).append(each)
+    members = grouped(latest_by_thread(drained).values(), attrgetter("process"))
     pids = {
         serial: next((thread.pid for thread in threads if thread.pid), None)
         for serial, threads in members.items()

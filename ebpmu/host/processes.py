@@ -19,8 +19,8 @@ class TaskStat(NamedTuple):
     parent: int
     exiting: bool
     start_ticks: int
-    is_runnable: bool = False
-    cpu: int = 0
+    is_runnable: bool
+    cpu: int
     """It is the CPU that the task is queued on, or last ran on."""
 
 
@@ -123,7 +123,7 @@ def thread_count() -> int:
 
 
 def is_in_initial_namespace(kind: str) -> bool:
-    """A kernel without CONFIG_PID_NS or CONFIG_USER_NS has only the initial one, and no link for it."""
+    """Takes `pid` or `user`. A kernel built without that kind has only the initial one, and no link."""
     try:
         return os.stat(f"/proc/self/ns/{kind}").st_ino == _INITIAL_NAMESPACES[kind]
     except FileNotFoundError:

@@ -13,7 +13,7 @@ class Topology:
         self._folder = machine.sys / "devices/system/cpu"
         self._cpus_by_type = cpus_by_type
         self.core_types = len(cpus_by_type) + 1 if len(cpus_by_type) > 1 else 1
-        """This counts them. On a hybrid CPU the last is for CPUs that were offline, so no PMU listed them."""
+        """It is their number. A hybrid CPU gets one more, for the offline CPUs, which no PMU lists."""
         self._cores: dict[tuple[int, ...], int] = {}
         self.places: dict[int, TopologyScope] = {}
         """It has every CPU that has been seen online."""

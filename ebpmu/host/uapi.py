@@ -5,7 +5,7 @@ from typing import Any
 
 
 def _struct(name: str, *fields: tuple[Any, ...]) -> type[Structure]:
-    """Without __slots__, ctypes would accept a misspelt field and ignore it."""
+    # Without __slots__, ctypes would accept a misspelt field and ignore it.
     return type(name, (Structure,), {"_fields_": fields, "__slots__": ()})
 
 

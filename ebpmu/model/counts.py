@@ -65,7 +65,7 @@ class EventInfo:
 
 
 def is_of_scheduler(canonical: str) -> bool:
-    """Tells whether the scheduler causes the event, so that only a sample's callers say anything."""
+    """Tells whether the scheduler causes the event, so that its samples differ only in their callers."""
     name = canonical.partition(":")[0]
     return (
         name in ("context-switches", "cpu-migrations", "cgroup-switches") or canonical == "sched:sched_switch"
@@ -182,7 +182,7 @@ class ThreadUsage(NamedTuple):
 
     @property
     def is_merged(self) -> bool:
-        """Such a thread stands for many that have ended, and `sequence` adds up to their number."""
+        """Such a thread stands for many that have ended. The `sequence` of its usages counts them."""
         return self.thread in MERGED_SERIALS
 
 

@@ -1,4 +1,4 @@
-"""Parses `--by`, which groups rows by a task's property, by a topology scope, or by one of each."""
+"""Defines how rows are grouped: by a task's property, by a topology scope, or by one of each."""
 
 import re
 from collections.abc import Callable, Iterable

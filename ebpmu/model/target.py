@@ -28,7 +28,7 @@ class Target:
     cgroups: tuple[str, ...] = ()
     """They are folders in the cgroup tree. A task has to be in or below one of them."""
     cgroup_choice: CgroupChoice | None = None
-    """These names came to `cgroups`. By them a replacement for one is noticed."""
+    """`cgroups` were found by these names, which are looked up again to notice a restart."""
     cpus: frozenset[int] | None = None
     """None means every CPU, also those that come online later."""
 

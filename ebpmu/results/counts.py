@@ -89,7 +89,7 @@ class Counts:
     """The slices in which the kernel hid a switch were this long, so no more time is in a wrong row."""
     delays: Delays = field(repr=False, default_factory=dict)
     sleepers: Sequence[ThreadUsage] = field(repr=False, default=())
-    """These threads have not run, and were blocked for `slept_ns`. Only their names count here."""
+    """These threads have not run, and were blocked for `slept_ns`. Their `usage` is ignored."""
     slept_ns: int = 0
     io_waits: Mapping[int, int] = field(repr=False, default_factory=dict)
     """It has the nanoseconds that each thread waited for a disk, if the kernel could be asked."""
@@ -128,7 +128,8 @@ class Counts:
         is_short = Loss.SKIPPED_HOOKS in self.lost and any(
             is_tracepoint(each.canonical) for each in self.events
         )
-        return ["the kernel skipped runs of our programs, so counts of tracepoints may be too low"] * is_short
+        warning = "the kernel skipped runs of our programs, so counts of tracepoints may be too low"
+        return [warning] if is_short else []
 
     @property
     def merge_notes(self) -> list[str]:
@@ -200,7 +201,7 @@ class Counts:
             usage = sum_usage(first.usage, (each.usage for each in rest)) if rest else first.usage
             if waits:
                 fields["waits"] = waits.of(key, threads)
-            # There can be tens of thousands of the first two kinds, and keywords are slow.
+            # There can be tens of thousands of threads or processes, and keyword arguments are slow.
             if task_key == "thread":
                 last = latest[first.thread]
                 comm = MERGED_MARK + last.comm if last.is_merged else last.comm

@@ -146,7 +146,7 @@ class Profile:
     code: Sequence[FunctionCode] = ()
     """It has the instructions of the sampled functions, for `annotate`."""
     earlier: Sequence[Span] = ()
-    """So much of a part's waits lies in earlier parts, to which `ProfileSum` adds it."""
+    """These pieces of a part's waits came before it began. `ProfileSum` adds them to the earlier steps."""
 
     @property
     def history(self) -> Recorded | None:

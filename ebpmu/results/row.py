@@ -39,6 +39,7 @@ class Layout:
         self.counted_share = 1.0
         """The usages were counted in this share of their time, and have been scaled up to all of it."""
         self.lacks_waits = False
+        """Some waits were not measured, so their sums are lower bounds."""
 
     def with_losses(self, lost: Mapping[str, int], seconds: float) -> "Layout":
         """Returns the layout for the rows of a time with these losses."""

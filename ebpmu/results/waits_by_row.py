@@ -94,7 +94,8 @@ class WaitsByRow:
         """Returns the fields of a task's row by process or thread, or what they would be if it had one."""
         process = self._waited.processes.get(task.process) or task.bystander
         exited = bool(process and process.exited)
-        if not task.thread and (many := task.bystander):  # a history keeps small holders only as a crowd
+        # A history merges the tasks that caused little delay. By id they all belong to the row `[others]`.
+        if not task.thread and (many := task.bystander):
             task = task._replace(comm=many.comm, cgroup=many.cgroup)
         if self._by.task_key == "process":
             own = process or task
