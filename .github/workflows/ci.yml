@@ -46,6 +46,9 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: scripts/install-packages make
+      - uses: mamba-org/setup-micromamba@v2 # the tests of the chart get Helm through it
+        with:
+          init-shell: none
       - run: ${{ matrix.command }}
 
   image:
