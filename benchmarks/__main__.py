@@ -53,12 +53,14 @@ _PARTS: dict[str, Callable[..., Iterator[Figure | Fact]]] = {
     "neighbours": neighbours.figures,
 }
 
+parts = [part.split(":") for part in sys.argv[1:] or _PARTS]
+if unknown := [name for name, *_ in parts if name not in _PARTS]:
+    sys.exit(f"there is no benchmark {unknown[0]!r}; choose from {', '.join(_PARTS)}")
 with tempfile.TemporaryDirectory() as folder:
     workload = compiled("workload.c", folder)
     print(f"Linux {os.uname().release}, {os.uname().machine}, {os.cpu_count()} CPUs.")
     print("Each figure is a median, with its 95% confidence interval in brackets.\n")
     print("| Work | ebpmu | Beside | Ratio | Target |\n|---|---|---|---|---|")
-    for part in sys.argv[1:] or _PARTS:
-        name, *options = part.split(":")
+    for name, *options in parts:
         for figure in _PARTS[name](workload, *options):
             print(figure.line(), flush=True)

@@ -1,9 +1,14 @@
 """Gives each figure, and the ratio of two, a 95% confidence interval."""
 
+import math
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ebpmu.features.overhead.median import median_with_interval
+
+FEWEST_ROUNDS = 6
+"""With fewer, even their whole range holds the true median less than 95% of the time."""
 
 
 class Estimate(NamedTuple):
@@ -13,10 +18,16 @@ class Estimate(NamedTuple):
 
     def text(self, unit: str = "") -> str:
         value, low, high = (f"{each:,.{_decimals(each)}f}" for each in self)
-        return f"{value}{unit} ({low} to {high})"
+        return (
+            f"{value}{unit} ({low} to {high})"
+            if math.isfinite(self.low)
+            else f"{value}{unit} (too few rounds)"
+        )
 
 
 def median_of(rounds: Sequence[float]) -> Estimate:
+    if len(rounds) < FEWEST_ROUNDS:
+        return Estimate(statistics.median(rounds), -math.inf, math.inf)
     return Estimate(*median_with_interval(rounds))
 
 

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import EBPMU, USUAL_EVENTS, Figure, added, interleaved
+from benchmarks.confidence import FEWEST_ROUNDS
+from benchmarks.harness import EBPMU, USUAL_EVENTS, Fact, Figure, added, interleaved
 
 _FORKS, _ROUNDS = 5_000, 21
 _TRACED_PROCESSES = 100_000
@@ -27,7 +28,7 @@ def _run(command: list[str]) -> tuple[float, float, float]:
 def figures(workload: str) -> Iterator[Figure]:
     options = ["stat", "-e", USUAL_EVENTS, "-o", os.devnull, "--"]
     tools = {"bare": [], "ours": [EBPMU, *options], "perf": ["perf", *options]}
-    for forks, rounds, target in ((_FORKS, _ROUNDS, "at most 1"), (10 * _FORKS, 6, "")):
+    for forks, rounds, target in ((_FORKS, _ROUNDS, "at most 1"), (10 * _FORKS, FEWEST_ROUNDS, "")):
         runs = interleaved(
             {arm: partial(_run, [*tool, workload, "forks", str(forks)]) for arm, tool in tools.items()},
             rounds,
@@ -39,7 +40,7 @@ def figures(workload: str) -> Iterator[Figure]:
         yield Figure("Peak memory", peak["ours"], "`perf stat`", peak["perf"], "MB")
 
 
-def trace_figures(workload: str) -> Iterator[Figure]:
+def trace_figures(workload: str) -> Iterator[Fact]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "result")
         options = ["-e", "cpu-clock", "-F", "997", "--call-graph", "fp", "-o", str(file), "--", workload]
@@ -57,10 +58,19 @@ def trace_figures(workload: str) -> Iterator[Figure]:
             return peak, size
 
         for kind in ("forks", "execs"):
-            runs = interleaved({arm: partial(megabytes, arm, kind) for arm in tools}, 2)
-            (our_peaks, our_sizes), (peaks, sizes) = (
-                map(list, zip(*runs[arm], strict=True)) for arm in tools
+            titles = f"Peak memory over {_TRACED_PROCESSES:,} {kind}", "Its capture"
+            rows = zip(
+                titles,
+                megabytes("ours", kind),
+                megabytes("perf", kind),
+                ("ours below 100 MB", ""),
+                strict=True,
             )
-            work, peer = f"Peak memory over {_TRACED_PROCESSES:,} {kind}", "`perf record` and `report`"
-            yield Figure(work, our_peaks, peer, peaks, "MB", "ours below 100 MB")
-            yield Figure("Its capture", our_sizes, peer, sizes, "MB")
+            for title, ours, perf, target in rows:
+                yield Fact(
+                    title,
+                    f"{ours:,.1f} MB",
+                    f"`perf record` and `report`: {perf:,.1f} MB",
+                    target,
+                    ours / perf,
+                )

@@ -14,13 +14,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.confidence import FEWEST_ROUNDS
 from benchmarks.harness import EBPMU, USUAL_EVENTS, Figure, cpu_seconds_of, interleaved, running
 from ebpmu.host.processes import read_or_empty
 
 _THREADS, _THREADS_A_PROCESS = 10_000, 2_500
 # The usual pid_max leaves no room for ten times as many, so growth is measured from fewer.
 _GROWTH = (2_500, 25_000)
-_ROUNDS = 3
 _INTERVAL_SECONDS, _WARM_UP_SECONDS, _FRAMES = 1, 3.5, 5
 
 
@@ -73,7 +73,7 @@ def _watch(command: list[str]) -> _Use:
 def figures(workload: str) -> Iterator[Figure]:
     views = ([EBPMU, "top"], [EBPMU, "top", "--waits"], ["top", "-H"])
     with running([workload, "idle", str(_THREADS)], b"ready"):
-        rounds = [[_watch(view) for view in views] for _ in range(_ROUNDS)]
+        rounds = [[_watch(view) for view in views] for _ in range(FEWEST_ROUNDS)]
     ours, waits, top = zip(*rounds, strict=True)
     peer_cpu, peer_memory = [use.cpu_ms_a_frame for use in top], [use.resident_mb for use in top]
     cpu = [use.cpu_ms_a_frame for use in ours]
@@ -121,7 +121,7 @@ def _active(workload: str, threads: int, target: str = "") -> Iterator[Figure]:
             "`top -H`": partial(_watch, [*top, "-H"]),
             "perf": partial(_perf_on_each, pids),
         }
-        uses = interleaved(dict(arms), _ROUNDS)
+        uses = interleaved(dict(arms), FEWEST_ROUNDS)
     peer_name, (peer_cpu, peer_memory, _) = "`perf stat --per-thread -I`", zip(*uses.pop("perf"), strict=True)
     for view, ours in uses.items():
         cpu, memory, _ = zip(*ours, strict=True)

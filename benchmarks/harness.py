@@ -34,14 +34,14 @@ class Figure(NamedTuple):
             self.work,
             ours.text(f" {self.unit}"),
             f"{self.peer_name}: {peer.text(f' {self.unit}')}",
-            ratio.text() if ratio else "none: within the noise",
+            ratio.text() if ratio else "none",
             self.target,
         )
         return f"| {' | '.join(cells)} |"
 
 
 class Fact(NamedTuple):
-    """A row that is measured once, and so has no interval."""
+    """A row that is measured once, and so has no interval. If it is a time, it has no ratio either."""
 
     work: str
     ours: str

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.confidence import FEWEST_ROUNDS
 from tests.browser import Browser, running_browser
 
 # A second frame begins only when the first has been painted.
@@ -34,7 +35,7 @@ class PageTimes(NamedTuple):
     """It is for one letter, which matches the most names."""
 
 
-def page_times(page: Path, rounds: int = 5) -> PageTimes:
+def page_times(page: Path, rounds: int = FEWEST_ROUNDS) -> PageTimes:
     """Loads the page anew for each round, and gives each input to its first view, so nothing is cached."""
     with tempfile.TemporaryDirectory() as folder, running_browser(folder) as browser:
         return PageTimes(

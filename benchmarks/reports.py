@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.confidence import FEWEST_ROUNDS
 from benchmarks.harness import EBPMU, Fact, Figure, interleaved, wall_ms
 from benchmarks.node import Node, inside
 from benchmarks.page_clicks import page_times
@@ -16,7 +17,6 @@ from benchmarks.stacks.table import PERF_RECORD, PERF_REPORT, RATE
 from ebpmu.host.cgroups import folder_of
 
 _CALL_GRAPHS = ("dwarf", "fp")
-_ROUNDS = 3
 _AGAIN = 'end=$(($(date +%s) + $0)); while [ "$(date +%s)" -lt $end ]; do "$@" >/dev/null; done'
 
 
@@ -71,11 +71,13 @@ def _report_figures(short: _Run, long: _Run) -> Iterator[Figure]:
             "short": [EBPMU, "report", str(short.capture), *_filters(short)[title][0]],
             "fp": [*PERF_REPORT, "-i", str(long.perf_data["fp"]), *perfs],
         }
-        times = interleaved({arm: partial(wall_ms, command) for arm, command in commands.items()}, _ROUNDS)
+        times = interleaved(
+            {arm: partial(wall_ms, command) for arm, command in commands.items()}, FEWEST_ROUNDS
+        )
         # It takes too long to be repeated.
-        dwarf = [wall_ms([*PERF_REPORT, "-i", str(long.perf_data["dwarf"]), *perfs])] * 2
-        yield Figure(f"A report of {title}", times["ours"], "perf with dwarf", dwarf, "ms", "at most 0.5")
-        yield Figure("The same", times["ours"], "perf with frame pointers", times["fp"], "ms")
+        dwarf = [wall_ms([*PERF_REPORT, "-i", str(long.perf_data["dwarf"]), *perfs])]
+        yield Figure(f"A report of {title}", times["ours"], "perf with frame pointers", times["fp"], "ms")
+        yield Figure("The same", times["ours"], "perf with dwarf", dwarf, "ms", "at most 0.5")
         yield Figure("The same", times["ours"], "a tenth of the length", times["short"], "ms", "at most 10")
 
 
@@ -94,7 +96,7 @@ def _page_figures(short: _Run, long: _Run) -> Iterator[Figure | Fact]:
     sizes = [page.stat().st_size / 1e6 for page in pages]
     for title, (ours, tenth), unit in (("Writing its page", written, "ms"), ("That page", sizes, "MB")):
         peer = f"a tenth of the length: {tenth:,.1f} {unit}"
-        yield Fact(title, f"{ours:,.1f} {unit}", peer, "at most 10", ours / tenth)
+        yield Fact(title, f"{ours:,.1f} {unit}", peer, "at most 10", ours / tenth if unit == "MB" else None)
     of_long, of_short = (page_times(page)._asdict() for page in pages)
     for action, times in of_long.items():
         target = "at most 10" if action == "load" else "ours at most 100 ms"

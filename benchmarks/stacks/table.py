@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from benchmarks.confidence import FEWEST_ROUNDS
 from benchmarks.harness import EBPMU, Fact, Figure, interleaved
 from benchmarks.node import Node, inside
 from benchmarks.stacks.programs import PROGRAMS, Work, build
@@ -21,7 +22,6 @@ PERF_RECORD = ["perf", "record", "--no-bpf-event", "--no-buildid", "--no-buildid
 PERF_REPORT = ["perf", "report", "--stdio", "--no-inline", "--no-children"]
 _PLAIN_REPORT_SECONDS = 60
 _PEER = "`perf record` and `report`"
-_ROUNDS = 3
 _POLL_SECONDS = 0.05
 _TIMED = 'start=$(date +%s%N); "$@" >/dev/null; echo $(($(date +%s%N) - start)) >"$0"'
 
@@ -118,7 +118,7 @@ def figures(_workload: str, program: str = "", seconds: str = "10") -> Iterator[
 def _figures_of(name: str, bench: _Bench, work: Work) -> Iterator[Figure | Fact]:
     arms = {"bare": bench.bare, "ours": bench.ours, "perf": bench.perf}
     bench.bare(work)  # to fill the page cache
-    bare, *tools = interleaved({arm: partial(run, work) for arm, run in arms.items()}, _ROUNDS).values()
+    bare, *tools = interleaved({arm: partial(run, work) for arm, run in arms.items()}, FEWEST_ROUNDS).values()
 
     ours, perf = whole_share(our_stacks(bench.capture)), whole_share(perf_stacks(bench.data))
     yield Fact(f"{name}: whole stacks", f"{ours:.2%}", f"perf: {perf:.2%}", "at least 99%, or perf's")
@@ -141,7 +141,7 @@ def _figures_of(name: str, bench: _Bench, work: Work) -> Iterator[Figure | Fact]
     yield Figure("CPU to record and report", our_runs, _PEER, perf_runs, "ms", "at most 0.5")
     our_ms = median(our_runs)
     peer = f"{plain_ms:,.0f} ms for the report alone, ended after {_PLAIN_REPORT_SECONDS} s at the latest"
-    yield Fact("The same, beside a plain `perf report`", f"{our_ms:,.0f} ms", peer, "", our_ms / plain_ms)
+    yield Fact("The same, beside a plain `perf report`", f"{our_ms:,.0f} ms", peer, "")
     our_runs, perf_runs = (
         [100 * (run.target_ns / plain.target_ns - 1) for run, plain in zip(runs, bare, strict=True)]
         for runs in tools
@@ -161,6 +161,5 @@ def build_figures(_workload: str, seconds: str = "60") -> Iterator[Fact]:
         ("Its capture", ours.file_kb, perf.file_kb, "kB", "at most 0.01"),
         ("CPU to record and report", ours.cpu_ms, perf.cpu_ms, "ms", "at most 0.5"),
     ):
-        yield Fact(
-            title, f"{our_amount:,.0f} {unit}", f"{_PEER}: {amount:,.0f} {unit}", target, our_amount / amount
-        )
+        ratio = None if unit == "ms" else our_amount / amount
+        yield Fact(title, f"{our_amount:,.0f} {unit}", f"{_PEER}: {amount:,.0f} {unit}", target, ratio)
