@@ -6,9 +6,11 @@ import tempfile
 from collections.abc import Callable, Iterator
 
 from benchmarks import (
+    estimate,
     export,
     forks,
     frames,
+    gate,
     guest,
     history,
     history_reading,
@@ -51,6 +53,8 @@ _PARTS: dict[str, Callable[..., Iterator[Figure | Fact]]] = {
     "history-reading": history_reading.figures,
     "export-waits": export.waits_figures,
     "neighbours": neighbours.figures,
+    "estimate": estimate.figures,
+    "gate": gate.figures,
 }
 
 parts = [part.split(":") for part in sys.argv[1:] or _PARTS]

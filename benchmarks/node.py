@@ -64,11 +64,19 @@ class Exporter:
         status = Path(f"/proc/{self.pid}/status").read_text()
         return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
 
-    def scrape(self) -> tuple[float, int]:
-        """Its milliseconds and its series."""
+    def _gzipped_metrics(self) -> bytes:
         self.scraped = time.monotonic()
         self._connection.request("GET", "/metrics", headers=_AS_PROMETHEUS)
-        body = self._connection.getresponse().read()
+        return self._connection.getresponse().read()
+
+    def value_of(self, series: str) -> float:
+        """It is 0 for a series that is absent."""
+        lines = gzip.decompress(self._gzipped_metrics()).decode().splitlines()
+        return sum(float(line.removeprefix(series)) for line in lines if line.startswith(series))
+
+    def scrape(self) -> tuple[float, int]:
+        """Its milliseconds and its series."""
+        body = self._gzipped_metrics()
         milliseconds = 1000 * (time.monotonic() - self.scraped)
         return milliseconds, gzip.decompress(body).count(b"\nebpmu_")
 

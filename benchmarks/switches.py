@@ -24,7 +24,7 @@ _QUIET_TRACEPOINTS = [
 ]
 _BUSY_TRACEPOINTS = "sched:sched_switch,sched:sched_waking,raw_syscalls:sys_enter,raw_syscalls:sys_exit"
 ROUNDS, _STORM_BURSTS = 41, 500
-_BURSTS, _SWITCHES_A_BURST, _BEST_BURSTS = 20, 2000, 5
+BURSTS, SWITCHES_A_BURST, _BEST_BURSTS = 20, 2000, 5
 
 
 def per_switch_ns(
@@ -32,20 +32,20 @@ def per_switch_ns(
     beside: list[str] | None = None,
     ready: bytes = b"measuring",
     wrap: Callable[[list[str]], list[str]] = list,
-    count: int = _BURSTS,
+    count: int = BURSTS,
 ) -> float:
     """The best few of the last short bursts, since neighbours on the host only ever add time."""
     with running(beside, ready) if beside else nullcontext():
-        command = wrap([*workload, str(count), str(_SWITCHES_A_BURST)])
+        command = wrap([*workload, str(count), str(SWITCHES_A_BURST)])
         bursts = subprocess.run(command, capture_output=True, check=True).stdout.split()
-    return statistics.fmean(sorted(map(float, bursts[-_BURSTS:]))[:_BEST_BURSTS])
+    return statistics.fmean(sorted(map(float, bursts[-BURSTS:]))[:_BEST_BURSTS])
 
 
 def _compared(
     bare: list[str],
     events: str,
     cases: dict[str, tuple[list[str], str]],
-    bursts: int = _BURSTS,
+    bursts: int = BURSTS,
     rounds: int = ROUNDS,
 ) -> Iterator[Figure]:
     """Each case has its flags for `stat` and its target."""
@@ -87,9 +87,9 @@ def read_figures(workload: str) -> Iterator[Figure]:
 def fault_figures(workload: str) -> Iterator[Figure]:
     """Programs that run at each fault step aside after some drains, so the long runs show a storm's cost."""
     for count in 1, 4:
-        for when, bursts in ("at first", _BURSTS), ("in a storm", _STORM_BURSTS):
+        for when, bursts in ("at first", BURSTS), ("in a storm", _STORM_BURSTS):
             work = f"Added to a page fault {when}, with {count} of the kinds"
             events = ",".join(_READ_EVENTS[:count])
             yield from _compared(
-                [workload, "touches"], events, {work: ([], "")}, bursts, ROUNDS if bursts == _BURSTS else 11
+                [workload, "touches"], events, {work: ([], "")}, bursts, ROUNDS if bursts == BURSTS else 11
             )

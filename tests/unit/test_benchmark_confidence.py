@@ -7,9 +7,7 @@ import pytest
 from benchmarks.confidence import median_of, ratio_of
 
 
-@pytest.mark.parametrize(
-    ("rounds", "ends"), [(6, (1, 6)), (9, (2, 8)), (41, (14, 28)), (100, (40, 61))]
-)
+@pytest.mark.parametrize(("rounds", "ends"), [(6, (1, 6)), (9, (2, 8)), (41, (14, 28)), (100, (40, 61))])
 def test_the_ends_are_those_of_the_sign_test(rounds, ends):
     assert median_of(range(rounds, 0, -1))[1:] == ends
 
