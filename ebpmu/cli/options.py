@@ -1,27 +1,15 @@
-"""Defines the options that several commands share, and turns them into a target and a plan."""
+"""Defines the options that several commands share."""
 
 import argparse
 import re
 from collections.abc import Callable
 
 from ebpmu.bpf.loaders import BACKENDS
-from ebpmu.cli.output import tell
-from ebpmu.cli.signals import signals
-from ebpmu.counting.collector import Collector
-from ebpmu.counting.plan import CountingOptions, make_plan
-from ebpmu.errors import PrivilegeError, UsageError
-from ebpmu.host.privileges import known_obstacle
-from ebpmu.host.syscalls import filter_on
-from ebpmu.host.targets import find_target
-from ebpmu.model.grouping import CGROUP_KEYS, Grouping
-from ebpmu.model.target import Target
-from ebpmu.results.counts import Counts
 
 EVENT_SYNTAX = "in perf's syntax; repeatable or comma-separated"
-SHORTEST_INTERVAL_SECONDS = 0.01
-LONGEST_SECONDS = 366 * 86400
+_SHORTEST_SECONDS = 0.01
+_LONGEST_SECONDS = 366 * 86400
 _UNIT_SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
-_NEED_BPF = ("waits", "off_cpu", "processes", "branches", "stream", "topdown", "sockets", "no_inherit")
 
 
 def duration(default_unit: str) -> Callable[[str], float]:
@@ -32,7 +20,7 @@ def duration(default_unit: str) -> Callable[[str], float]:
                 f"{text!r} is not a time; write it as 2, 0.5 ({default_unit}), 100ms or 5m"
             )
         value = float(parts[1]) * _UNIT_SECONDS[parts[2] or default_unit]
-        if not SHORTEST_INTERVAL_SECONDS <= value <= LONGEST_SECONDS:
+        if not _SHORTEST_SECONDS <= value <= _LONGEST_SECONDS:
             raise argparse.ArgumentTypeError(
                 f"{text!r} is not between 10 ms and a year (a bare number is {default_unit})"
             )
@@ -81,11 +69,8 @@ def id_list(text: str) -> list[int]:
 def add_event_argument(parser: argparse.ArgumentParser, help_: str, of_capture: bool = False) -> None:
     """Adds -e, and --event-files unless the events are a capture's, which go by name alone."""
     parser.add_argument("-e", "--event", dest="events", action="append", metavar="EVENTS", help=help_)
-    if not of_capture:
-        add_event_files_argument(parser)
-
-
-def add_event_files_argument(parser: argparse.ArgumentParser) -> None:
+    if of_capture:
+        return
     parser.add_argument(
         "--event-files",
         metavar="FOLDER",
@@ -138,6 +123,14 @@ def add_rows_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-n", "--rows", type=whole_number(0), default=15, metavar="N", help=help_)
 
 
+def add_process_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("processes").add_argument
+    help_ = "add a table of each one's parent, exit status, peak memory, times and command line"
+    add("--processes", action="store_true", help=help_)
+    help_ = "keep all command lines, which may hold secrets, out of the output and the capture"
+    add("--no-command-lines", action="store_true", help=help_)
+
+
 def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("target (default: COMMAND, or else the whole machine)").add_argument
     help_ = "processes, with threads and descendants"
@@ -154,10 +147,10 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     add("--as-root", action="store_true", help="under sudo, run COMMAND as root and not as the caller")
     help_ = "beside another target it only sets the duration"
     add("command", nargs=argparse.REMAINDER, metavar="[-- COMMAND...]", help=help_)
-    add_kernel_arguments(parser)
+    _add_kernel_arguments(parser)
 
 
-def add_kernel_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_kernel_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("kernel side").add_argument
     add("--backend", type=keyword, choices=BACKENDS, default="auto", help="the BPF loader")
     help_ = "threads that may run between two reads of the counts"
@@ -167,88 +160,3 @@ def add_kernel_arguments(parser: argparse.ArgumentParser) -> None:
 def command_of(options: argparse.Namespace) -> list[str]:
     command: list[str] = options.command
     return command[1:] if command[:1] == ["--"] else command
-
-
-def _named_targets(options: argparse.Namespace) -> list[str]:
-    named = {
-        "PID": options.pid and ",".join(map(str, options.pid)),
-        "TID": options.tid and ",".join(map(str, options.tid)),
-        "name": options.comm,
-        "user": options.user,
-        "cgroup": options.cgroup,
-        "pod": options.pod,
-        "container": options.container,
-    }
-    return [f"{what} {value}" for what, value in named.items() if value is not None]
-
-
-def counts_the_command(options: argparse.Namespace) -> bool:
-    return bool(command_of(options)) and not (_named_targets(options) or options.cpu or options.all_cpus)
-
-
-def goes_without_bpf(options: argparse.Namespace) -> bool:
-    """Tells whether the target is the COMMAND, and BPF is refused. Raises if an option needs it."""
-    if not (obstacle := counts_the_command(options) and (known_obstacle() or filter_on("bpf"))):
-        return False
-    flags = [f"--{name.replace('_', '-')}" for name in _NEED_BPF if getattr(options, name, None)]
-    by = Grouping.parse(options.by or "process")
-    flags += [f"--by {by}"] if by.scope or by.task_key in CGROUP_KEYS else []
-    flags += [f"--backend {options.backend}"] if options.backend != "auto" else []
-    if flags:
-        raise PrivilegeError(f"{flags[0]} needs BPF, but {obstacle}")
-    return True
-
-
-def counted_command(options: argparse.Namespace) -> list[str]:
-    """Returns the COMMAND if it is the target, and may be shown."""
-    return command_of(options) if counts_the_command(options) and not options.no_command_lines else []
-
-
-def describe_target(options: argparse.Namespace) -> str:
-    if counts_the_command(options):
-        return command_of(options)[0]
-    parts = _named_targets(options) + ([f"CPU {','.join(options.cpu)}"] if options.cpu else [])
-    return ", ".join(parts) or "the whole machine"
-
-
-def announce(options: argparse.Namespace) -> None:
-    """Says that measuring has begun. From now on a signal ends the run with its result."""
-    signals.protect_result()
-    open_ended = not (options.duration or command_of(options))
-    tell(f"measuring {describe_target(options)}{'; Ctrl-C ends it' if open_ended else ''}")
-
-
-def tell_if_none_matched(options: argparse.Namespace, runs: list[Counts]) -> None:
-    if options.comm and not any(run.threads for run in runs):
-        tell(f"no task named {options.comm!r} ran; match all of its first 15 bytes, as in 'py*'")
-
-
-def target_of(options: argparse.Namespace) -> Target:
-    """Returns the target that the options of `add_target_arguments` name."""
-    children = counts_the_command(options)
-    if options.all_cpus and (named := _named_targets(options)):
-        raise UsageError(f"-a means the whole machine, which contradicts the target {named[0]}")
-    if options.no_inherit and not (options.pid or options.tid or children):
-        raise UsageError("--no-inherit applies to -p or a COMMAND")
-    cgroups = options.cgroup, options.pod, options.container
-    cpus, inherit = options.cpu and ",".join(options.cpu), not options.no_inherit
-    return find_target(
-        options.pid, options.tid, options.comm, options.user, *cgroups, cpus, inherit, children
-    )
-
-
-def counting_options(options: argparse.Namespace, by: str | None = None) -> CountingOptions:
-    return CountingOptions(
-        by, topdown=options.topdown, max_threads=options.max_threads, backend=options.backend
-    )
-
-
-def open_collector(
-    options: argparse.Namespace,
-    by: Grouping,
-    may_merge_rows: bool,
-    regroup: bool = False,
-    waits: bool = False,
-) -> Collector:
-    counting = counting_options(options, str(by))._replace(regroup=regroup, waits=waits)
-    return Collector(make_plan(options.events, target_of(options), counting), may_merge_rows)

@@ -10,11 +10,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
 from ebpmu.capture.writing import CaptureWriter, unused_name
-from ebpmu.cli.options import announce, counted_command, describe_target, tell_if_none_matched
 from ebpmu.cli.output import PIPED_WIDTH, STDERR, Output, status_line, tell
 from ebpmu.cli.run import Run
 from ebpmu.cli.signals import signals
 from ebpmu.cli.stack_options import naming_of
+from ebpmu.cli.target import announce, counted_command, describe_target, tell_if_none_matched
 from ebpmu.counting.loop import DrainLoop
 from ebpmu.counting.plan import Plan
 from ebpmu.errors import UnavailableError

@@ -4,7 +4,8 @@ import argparse
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ebpmu.cli.options import command_of, counting_options, target_of
+from ebpmu.cli.options import command_of
+from ebpmu.cli.target import counting_options, target_of
 from ebpmu.counting.plan import Plan, make_plan
 from ebpmu.features.unprivileged.collector import InheritedCollector, require_countable
 from ebpmu.features.unprivileged.events import may_count_kernel_mode, resolver

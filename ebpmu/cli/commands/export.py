@@ -20,15 +20,14 @@ from ebpmu.cli.options import (
     EVENT_SYNTAX,
     add_event_argument,
     add_target_arguments,
-    describe_target,
     duration,
     keyword,
-    target_of,
     whole_number,
 )
 from ebpmu.cli.output import tell
 from ebpmu.cli.run import Run
 from ebpmu.cli.signals import signals
+from ebpmu.cli.target import describe_target, target_of
 from ebpmu.counting.plan import CountingOptions
 from ebpmu.errors import UsageError
 from ebpmu.exporters.prometheus.store import Limits, MetricStore

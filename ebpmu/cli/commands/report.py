@@ -11,9 +11,14 @@ from ebpmu.capture.header import is_capture
 from ebpmu.capture.reading import newest_capture
 from ebpmu.capture.writing import CaptureWriter
 from ebpmu.cli.filter_options import add_filter_arguments, filter_of
-from ebpmu.cli.options import add_event_argument, add_rows_argument, add_verbose_argument, keyword
+from ebpmu.cli.options import (
+    add_event_argument,
+    add_process_arguments,
+    add_rows_argument,
+    add_verbose_argument,
+    keyword,
+)
 from ebpmu.cli.output import PIPED_WIDTH, Output, tell
-from ebpmu.cli.process_options import add_process_arguments
 from ebpmu.cli.sources import CAPTURE_HELP, is_history, read_filtered, require_samples
 from ebpmu.cli.view_options import add_view_arguments, check_view_options, view_of
 from ebpmu.errors import UsageError

@@ -6,19 +6,17 @@ from contextlib import ExitStack
 from ebpmu.cli.options import (
     add_capture_arguments,
     add_event_argument,
+    add_process_arguments,
     add_rows_argument,
     add_sampling_arguments,
     add_target_arguments,
     add_verbose_argument,
-    counting_options,
-    counts_the_command,
-    target_of,
 )
 from ebpmu.cli.output import STDERR, STDOUT, Output
-from ebpmu.cli.process_options import add_process_arguments
 from ebpmu.cli.record import record
 from ebpmu.cli.run import Run
 from ebpmu.cli.stack_options import add_naming_arguments, add_stack_arguments, request_of
+from ebpmu.cli.target import counting_options, counts_the_command, target_of
 from ebpmu.features.sharing.source import data_accesses, sharing_plan
 
 EXAMPLES = """examples:

@@ -6,22 +6,24 @@ from contextlib import ExitStack
 from ebpmu.analysis.repeats import all_warnings
 from ebpmu.cli.options import (
     add_measuring_arguments,
+    add_process_arguments,
     add_verbose_argument,
     add_waits_argument,
-    announce,
     command_of,
-    counted_command,
-    counts_the_command,
     duration,
-    goes_without_bpf,
-    open_collector,
-    tell_if_none_matched,
     whole_number,
 )
 from ebpmu.cli.output import PIPED_WIDTH, STDERR, STDOUT, Output, tell
-from ebpmu.cli.process_options import add_process_arguments
 from ebpmu.cli.run import AnyCollector, Run
 from ebpmu.cli.signals import signals
+from ebpmu.cli.target import (
+    announce,
+    counted_command,
+    counts_the_command,
+    goes_without_bpf,
+    open_collector,
+    tell_if_none_matched,
+)
 from ebpmu.errors import UsageError
 from ebpmu.exporters.text.formatting import event_note_lines
 from ebpmu.exporters.text.notes import loss_notes, texts_of
@@ -107,8 +109,8 @@ def _open(options: argparse.Namespace, by: Grouping, resources: ExitStack) -> An
         from ebpmu.cli.without_bpf import open_inherited_collector
 
         return resources.enter_context(open_inherited_collector(options, by))
-    may_merge_rows = not (options.json or options.csv)
-    collector = resources.enter_context(open_collector(options, by, may_merge_rows, waits=options.waits))
+    is_table = not (options.json or options.csv)
+    collector = resources.enter_context(open_collector(options, by, may_merge_rows=is_table))
     if by.task_key in ("process", "thread") and not options.csv:
         from ebpmu.features.processes.finder import find_process_facts
 

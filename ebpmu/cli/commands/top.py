@@ -8,18 +8,11 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import islice
 
-from ebpmu.cli.options import (
-    add_measuring_arguments,
-    add_waits_argument,
-    command_of,
-    describe_target,
-    duration,
-    open_collector,
-    whole_number,
-)
+from ebpmu.cli.options import add_measuring_arguments, add_waits_argument, command_of, duration, whole_number
 from ebpmu.cli.output import STDERR, STDIN, STDOUT, Output, tell, write_all
 from ebpmu.cli.run import Run
 from ebpmu.cli.signals import signals
+from ebpmu.cli.target import describe_target, open_collector
 from ebpmu.errors import UsageError
 from ebpmu.exporters.json import interval_document, json_line
 from ebpmu.features.sockets.option import add_socket_events, add_sockets_argument
@@ -85,7 +78,7 @@ def run(options: argparse.Namespace) -> int:
         current = Run(options, redirections, resources)
         current.may_tell = not is_live
         collector = resources.enter_context(
-            open_collector(options, by, not options.json, is_live, options.waits)
+            open_collector(options, by, may_merge_rows=not options.json, regroup=is_live)
         )
         view = View(
             describe_target(options),

@@ -10,22 +10,19 @@ from ebpmu.cli.options import (
     EVENT_SYNTAX,
     add_capture_arguments,
     add_event_argument,
+    add_process_arguments,
     add_rows_argument,
     add_sampling_arguments,
     add_target_arguments,
     add_topdown_argument,
     add_verbose_argument,
-    announce,
-    counting_options,
-    goes_without_bpf,
     keyword,
-    target_of,
     whole_number,
 )
 from ebpmu.cli.output import STDERR, STDOUT, Output, tell
-from ebpmu.cli.process_options import add_process_arguments
 from ebpmu.cli.run import Run
 from ebpmu.cli.stack_options import add_naming_arguments, add_stack_arguments, request_of
+from ebpmu.cli.target import announce, counting_options, goes_without_bpf, target_of
 from ebpmu.errors import UsageError
 from ebpmu.exporters.jsonl import lost_lines, sample_lines, stack_sample_lines
 from ebpmu.features.branches.hardware import DEFAULT_PERIOD, SHORTEST_PERIOD, find_hardware
