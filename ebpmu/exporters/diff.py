@@ -11,7 +11,8 @@ from ebpmu.exporters.section_report import section_reports
 from ebpmu.exporters.text import layout
 from ebpmu.exporters.text.clocks import recorded_clocks
 from ebpmu.exporters.text.formatting import NOT_AVAILABLE, counted, full_number, percent, printable
-from ebpmu.exporters.text.warnings import caveats, kind_of
+from ebpmu.exporters.text.warnings import caveats
+from ebpmu.exporters.text.weights import kind_of
 from ebpmu.results.columns import Quantity
 from ebpmu.results.profile import Profile
 from ebpmu.results.recorded import stretch_text

@@ -9,7 +9,8 @@ from ebpmu.analysis.hotspots import sampled_events
 from ebpmu.analysis.stacks import CUT
 from ebpmu.exporters.protobuf import field, message, varint
 from ebpmu.exporters.text.formatting import printable
-from ebpmu.exporters.text.warnings import caveats, kind_of, sampling_lines
+from ebpmu.exporters.text.warnings import caveats, sampling_lines
+from ebpmu.exporters.text.weights import kind_of
 from ebpmu.model.counts import latest_by_thread
 from ebpmu.model.frames import Frame, Module
 from ebpmu.results.columns import Quantity

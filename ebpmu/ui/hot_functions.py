@@ -4,8 +4,8 @@ import re
 from functools import partial
 
 from ebpmu.analysis.functions import Functions
+from ebpmu.exporters.text.hotspots import event_lines
 from ebpmu.exporters.text.layout import LEAST_WIDTH, wrapped
-from ebpmu.exporters.text.profile import event_lines
 from ebpmu.exporters.text.warnings import caveats, sampling_lines
 from ebpmu.results.profile import Profile
 from ebpmu.ui.grid import Line

@@ -22,7 +22,8 @@ from ebpmu.exporters.text.formatting import printable
 from ebpmu.exporters.text.layout import fit, fit_frame
 from ebpmu.exporters.text.stat import footer_lines, shown_rows, table_cells
 from ebpmu.exporters.text.thread_waits import thread_table
-from ebpmu.exporters.text.warnings import FEW_SAMPLES, kind_of, sampling_lines, split_caveats
+from ebpmu.exporters.text.warnings import FEW_SAMPLES, sampling_lines, split_caveats
+from ebpmu.exporters.text.weights import kind_of
 from ebpmu.model.counts import Sampling
 from ebpmu.model.frames import Frame
 from ebpmu.results.columns import Quantity

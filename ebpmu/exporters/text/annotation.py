@@ -6,8 +6,10 @@ from ebpmu.analysis.annotation.annotator import Annotation, Instruction
 from ebpmu.analysis.annotation.folding import Fold, folded
 from ebpmu.analysis.switches import is_wait
 from ebpmu.exporters.text import layout
-from ebpmu.exporters.text.formatting import GAP, counted, full_number, percent, printable
-from ebpmu.exporters.text.warnings import FEW_SAMPLES, kind_of, selection_lines
+from ebpmu.exporters.text.formatting import GAP, counted, percent, printable
+from ebpmu.exporters.text.selection import selection_lines
+from ebpmu.exporters.text.warnings import FEW_SAMPLES
+from ebpmu.exporters.text.weights import estimated_total, kind_of
 from ebpmu.model.counts import Sampling
 from ebpmu.model.frames import file_and_line
 from ebpmu.model.grouping import grouped
@@ -52,7 +54,7 @@ def _sum_lines(profile: Profile, annotation: Annotation, totals: Mapping[str, in
         if not (samples or weight):
             yield f"{event}: no samples in this function"
             continue
-        total = f"estimated total {full_number(weight, kind_of(profile, event))}"
+        total = estimated_total(profile, event, weight)
         rough = (
             ", too few for more than rough shares"
             if samples < FEW_SAMPLES and samples != weight and not is_a_wait

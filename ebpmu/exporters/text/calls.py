@@ -13,7 +13,7 @@ from ebpmu.analysis.switches import is_wait
 from ebpmu.exporters.text import layout
 from ebpmu.exporters.text.formatting import GAP, full_number, percent
 from ebpmu.exporters.text.view import BY_SHARE, in_order_of_names
-from ebpmu.exporters.text.warnings import kind_of
+from ebpmu.exporters.text.weights import estimated_total
 from ebpmu.results.columns import Quantity
 from ebpmu.results.profile import Profile
 
@@ -54,7 +54,7 @@ def children_lines(
         lines.append([*shares, functions.all[number].label, _module(functions, number, width)])
     if len(ranked) > len(shown):
         lines.append(["", "", f"[{len(ranked) - len(shown):,} more]", ""])
-    heading = f"{event} by function, with callees: {_amount(profile, event, weight_of(bins))}"
+    heading = f"{event} by function, with callees: {estimated_total(profile, event, weight_of(bins))}"
     return [*layout.wrapped(heading, width), *layout.function_table(lines, 2, width)]
 
 
@@ -62,7 +62,9 @@ def tree_lines(profile: Profile, functions: Functions, event: str, most_rows: in
     bins, least = bins_of(profile, event), _LEAST_SHARES[0] if most_rows else 0
     root = callee_tree(functions, bins, least * weight_of(bins))
     table = _drawn(functions, root, *_heaviest(root, most_rows), width, is_wait(profile, event))
-    heading = f"{event} by call, from the outermost, with callees: {_amount(profile, event, root.weight)}"
+    heading = (
+        f"{event} by call, from the outermost, with callees: {estimated_total(profile, event, root.weight)}"
+    )
     return [*layout.wrapped(heading, width), *table]
 
 
@@ -80,16 +82,14 @@ def callers_finder(
         root = caller_tree(functions, bins, targets, least)
         if not root.weight:
             return layout.wrapped(f"{event} has no samples in or below {label}", width)
-        part = f"{percent(root.weight / weight_of(bins))} of all, {_amount(profile, event, root.weight)}"
+        part = (
+            f"{percent(root.weight / weight_of(bins))} of all, {estimated_total(profile, event, root.weight)}"
+        )
         heading = f"{event} in and below {label}: {part}; its callers, with their shares of that"
         table = _drawn(functions, root, *_nearest(root, most_rows), width, is_wait(profile, event))
         return [*layout.wrapped(heading, width), *table, *layout.paragraph(remarks, width)]
 
     return lines
-
-
-def _amount(profile: Profile, event: str, weight: int) -> str:
-    return f"estimated total {full_number(weight, kind_of(profile, event))}"
 
 
 def _module(functions: Functions, number: int, width: int) -> str:
