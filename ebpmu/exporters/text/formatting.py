@@ -73,6 +73,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def rows_to_show(rows: int, most_rows: int) -> int:
+    """Returns how many rows a table shows before the line that sums the rest, which never has only one."""
+    return most_rows if 0 < most_rows < rows - 1 else rows
+
+
 def event_note(event: EventInfo) -> str | None:
     """Returns what was really counted, where the name does not say it."""
     stands_for = f"counted as {event.counted_as}" if event.counted_as != event.canonical else None

@@ -14,7 +14,7 @@ def ratio_lines(ratios: FunctionRatios, most_rows: int, width: int, sort: str | 
         return []
     if sort in ratios.events:
         ranked.sort(key=lambda function: -ratios.share(function, sort))
-    for column in (each for each in ratios.columns if each.key == sort):
+    if column := next((each for each in ratios.columns if each.key == sort), None):
         values = {function: ratios.estimate(function, column).value for function in ranked}
         ranked.sort(key=lambda function: -(values[function] or 0))
     shown = in_order_of_names(ranked[: most_rows or None], sort, lambda function: (function[0], function[1]))

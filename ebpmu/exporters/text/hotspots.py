@@ -16,7 +16,7 @@ from ebpmu.analysis.hotspots import (
 )
 from ebpmu.analysis.switches import has_switches, is_wait, ranked_scheduler_callers, ranked_user_functions
 from ebpmu.exporters.text import layout
-from ebpmu.exporters.text.formatting import counted, full_number, percent, printable
+from ebpmu.exporters.text.formatting import counted, full_number, percent, printable, rows_to_show
 from ebpmu.exporters.text.view import in_order_of_names
 from ebpmu.exporters.text.weights import estimated_total
 from ebpmu.model.waits import RUN_QUEUE_EVENT
@@ -31,7 +31,6 @@ _LEAST_SHARE = 0.01
 """A module, or a function for its callers to be listed, needs this much of the event's weight."""
 _MOST_MODULES = 4
 _NUMBERS_AND_GAPS, _ONE_PLACE = 21, 14
-_ARROW = " ← "
 _IN_USER_CODE = "function outside the kernel and libc", ranked_user_functions
 _IN_PYTHON = "Python function, with the native code that it calls", ranked_python_functions
 
@@ -87,7 +86,7 @@ def _ranking(
     width: int,
     sort: str | None,
 ) -> Iterator[str]:
-    cut = most_rows if 0 < most_rows < len(ranked) - 1 else len(ranked)
+    cut = rows_to_show(len(ranked), most_rows)
     ranked = in_order_of_names(ranked[:cut], sort, lambda each: (each.label, each.module)) + ranked[cut:]
     # A sample of a wait can weigh microseconds or hours, so their number says little.
     as_time = is_wait(profile, ranked[0].bins[0].event)
@@ -146,12 +145,12 @@ def _caller_lines(functions: Functions, hotspot: Hotspot, indent: int, width: in
             break
         line = f"{'':{indent}}{share:5.0%}"
         if chain[0] == LEFT_OUT:
-            line += _ARROW + chain.pop(0)
-        room = width - len(line) - len(_ARROW)
-        line += _ARROW + layout.fit_function(chain[0], room)
+            line += layout.ARROW + chain.pop(0)
+        room = width - len(line) - len(layout.ARROW)
+        line += layout.ARROW + layout.fit_function(chain[0], room)
         for caller in chain[1:]:
-            longer = line + _ARROW + layout.fit_function(caller, room // 2)
+            longer = line + layout.ARROW + layout.fit_function(caller, room // 2)
             if len(longer) > width:
                 break
             line = longer
-        yield line.removesuffix(_ARROW + LEFT_OUT)
+        yield line.removesuffix(layout.ARROW + LEFT_OUT)

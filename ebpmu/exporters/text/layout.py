@@ -1,4 +1,4 @@
-"""Fits long names in narrow columns."""
+"""Fits names, sentences and tables to the width of a terminal."""
 
 import re
 import string
@@ -14,6 +14,8 @@ from ebpmu.results.profile import shared_length
 
 LEAST_WIDTH = 60
 ELLIPSIS = "…"
+ARROW = " ← "
+"""It stands between a function and its caller."""
 _BRACKETS = re.compile(r"operator(?:\(\)|<=>|<<=?|>>=?|->\*?|[<>]=?)|\(anonymous namespace\)|->|[<>()]")
 _DECORATION = re.compile(r"\[abi:\w+\]")
 _RETURN_TYPE = re.compile(r"^[\w:<>…*& ]+ ")

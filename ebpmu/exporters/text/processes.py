@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ebpmu.exporters.text import layout
-from ebpmu.exporters.text.formatting import NOT_AVAILABLE, printable
+from ebpmu.exporters.text.formatting import NOT_AVAILABLE, printable, rows_to_show
 from ebpmu.exporters.text.namesakes import status_text
 from ebpmu.model.counts import MERGED_SERIALS, Process, ProcessFacts
 from ebpmu.results.columns import columns_of, sort_column, sorted_rows
@@ -20,7 +20,7 @@ def process_lines(counts: Counts, sort: str | None, most_rows: int, width: int) 
     """Returns the table, in the order of the counts, and why facts are missing. No command line is cut."""
     rows = sorted_rows(counts.rows("process"), sort_column(columns_of(counts.schema), sort))
     serials = [row.process for row in rows if row.process is not None]
-    shown = serials[:most_rows] if 0 < most_rows < len(serials) - 1 else serials
+    shown = serials[: rows_to_show(len(serials), most_rows)]
     cells = [_TITLES, *(_cells(counts.processes[serial]) for serial in shown)]
     if more := len(serials) - len(shown):
         cells.append([*[""] * (len(_TITLES) - 1), f"[{more:,} more; --rows 0 shows all]"])

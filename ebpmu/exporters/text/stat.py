@@ -160,7 +160,7 @@ def _named_rows(
             value=lambda row: (spread := spread_of(map(value, matched[id(row)]))) and spread.mean
         )
     ranked = [matched[id(row)] for row in sorted_rows([row for row in firsts if not row.overflow], sort)]
-    cut = most_rows if 0 < most_rows < len(ranked) - 1 else len(ranked)
+    cut = formatting.rows_to_show(len(ranked), most_rows)
     for rows in ranked[:cut]:
         yield formatting.printable(row_name(rows[0])), rows
     if rest := ranked[cut:]:

@@ -8,7 +8,7 @@ from ebpmu.analysis.switches import is_wait
 from ebpmu.analysis.thread_waits import Place, ThreadWaits, thread_waits
 from ebpmu.exporters.section_report import Table
 from ebpmu.exporters.text import layout
-from ebpmu.exporters.text.formatting import GAP, full_number
+from ebpmu.exporters.text.formatting import GAP, full_number, rows_to_show
 from ebpmu.model.waits import OFF_CPU_EVENT
 from ebpmu.results.columns import Quantity
 from ebpmu.results.profile import Profile, shared_length
@@ -16,7 +16,7 @@ from ebpmu.results.profile import Profile, shared_length
 _TITLE = "off-cpu by thread, the busiest first, with idle namesakes together"
 _TITLES = ["CPU", "RUN-QUEUE", "OFF-CPU", "THREAD, AND WHERE IT WAS BLOCKED"]
 _MOST_PLACES, _LEAST_PART = 3, 0.05
-_INDENT, _ARROW, _LEAST_ROOM = "  ", " ← ", 24
+_INDENT, _LEAST_ROOM = "  ", 24
 
 
 def thread_table(profile: Profile, functions: Functions, most_rows: int, width: int) -> Table | None:
@@ -24,7 +24,7 @@ def thread_table(profile: Profile, functions: Functions, most_rows: int, width: 
         return None
     if not (ranked := thread_waits(profile, functions)):
         return None
-    cut = most_rows if 0 < most_rows < len(ranked) - 1 else len(ranked)
+    cut = rows_to_show(len(ranked), most_rows)
     sums = [_times(ranked[at : at + 1]) for at in range(cut)] + [_times(ranked[cut:])]
     taken = sum(max(map(len, cells)) + len(GAP) for cells in zip(_TITLES, *sums, strict=False))
     rows, room = [_TITLES], max(width - taken, _LEAST_ROOM)
@@ -65,9 +65,8 @@ def _place_rows(group: ThreadWaits, functions: Functions, room: int) -> Iterator
 def _chain(place: Place, functions: Functions, room: int) -> str:
     line = ""
     for number in place:
-        longer = (
-            f"{line}{_ARROW if line else ''}{layout.fit_function(functions.all[number].label, room // 2)}"
-        )
+        name = layout.fit_function(functions.all[number].label, room // 2)
+        longer = line + layout.ARROW + name if line else name
         if line and len(longer) > room:
             break
         line = longer
