@@ -17,16 +17,16 @@ from ebpmu.model.grouping import Grouping
 from ebpmu.results.profile import Profile
 from ebpmu.results.recorded import stretch_text
 
-DEFAULT_MINUTES, MOST_HOURS = 10, 24
+_DEFAULT_MINUTES, MOST_HOURS = 10, 24
 # The last capture counts as full, and summer time makes one day longer.
 _MOST_SECONDS = (MOST_HOURS + 1) * 3600 + 600
 
 
 def read_history(path: str, chosen: Filter, by: str | None = None, may_lack_code: bool = False) -> Profile:
     history, tasks = History(path), TaskChoice(chosen.tasks)
-    profile = summed(history, chosen.time and stretch_in(history, chosen.time), tasks, by)
+    profile = _summed(history, chosen.time and _stretch_in(history, chosen.time), tasks, by)
     tasks.require_all(profile)
-    return narrowed(profile, chosen, may_lack_code)
+    return _narrowed(profile, chosen, may_lack_code)
 
 
 def read_two_stretches(path: str, chosen: Filter, baseline: TimeRange | float) -> tuple[Profile, Profile]:
@@ -35,25 +35,25 @@ def read_two_stretches(path: str, chosen: Filter, baseline: TimeRange | float) -
     A task or a function may be new or have gone, so only one side has to have it.
     """
     history, tasks = History(path), TaskChoice(chosen.tasks)
-    new = summed(history, chosen.time and stretch_in(history, chosen.time), tasks)
+    new = _summed(history, chosen.time and _stretch_in(history, chosen.time), tasks)
     if isinstance(baseline, TimeRange):
-        stretch = stretch_in(history, baseline)
+        stretch = _stretch_in(history, baseline)
     else:
         stretch = ClockStretch(new.start - timedelta(seconds=baseline), new.start)
     try:
-        old = summed(history, stretch, tasks)
+        old = _summed(history, stretch, tasks)
     except UsageError as error:
         raise UsageError(f"for the old side, {error}") from None
     tasks.require_all(old, new)
-    old = narrowed(old, chosen, may_lack_code=True)
-    return old, narrowed(new, chosen, may_lack_code=bool(old.bins))
+    old = _narrowed(old, chosen, may_lack_code=True)
+    return old, _narrowed(new, chosen, may_lack_code=bool(old.bins))
 
 
-def stretch_in(history: History, wanted: TimeRange) -> ClockStretch:
+def _stretch_in(history: History, wanted: TimeRange) -> ClockStretch:
     return on_the_clock(wanted, history.first().start, history.last().end)
 
 
-def summed(
+def _summed(
     history: History, stretch: ClockStretch | None, tasks: TaskChoice, by: str | None = None
 ) -> Profile:
     """Applies the filters of time and tasks. Without a stretch it takes the last minutes."""
@@ -69,15 +69,15 @@ def summed(
     return tasks.narrowed(with_rows_by(profile, str(grouping)))
 
 
-def narrowed(profile: Profile, chosen: Filter, may_lack_code: bool) -> Profile:
-    """Applies the other filters."""
+def _narrowed(profile: Profile, chosen: Filter, may_lack_code: bool) -> Profile:
+    """Applies the filters of code and events."""
     if (chosen.modules or chosen.functions) and (reason := why_no_samples(profile)):
         raise UsageError(reason)
     return without_leftovers(filtered(profile, chosen._replace(time=None, tasks={}), may_lack_code))
 
 
 def _latest(history: History, tasks: TaskChoice, by: Grouping) -> tuple[Profile, str | None]:
-    entries, what = history.latest(60 * DEFAULT_MINUTES), f"last {DEFAULT_MINUTES} minutes"
+    entries, what = history.latest(60 * _DEFAULT_MINUTES), f"last {_DEFAULT_MINUTES} minutes"
     while True:
         try:
             seconds = sum(each.head.seconds for each in entries)

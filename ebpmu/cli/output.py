@@ -57,6 +57,10 @@ def status_line(text: str) -> None:
         write_all(STDERR, f"\r{text}\x1b[K\r")
 
 
+def can_draw_screen() -> bool:
+    return os.isatty(STDOUT) and os.environ.get("TERM", "dumb") != "dumb"
+
+
 def fill_closed_streams() -> None:
     """Opens /dev/null for each closed standard stream, or the next file that we open would take its place."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= STDERR:

@@ -12,7 +12,7 @@ from ebpmu.analysis.filters.time_range import TimeRange
 from ebpmu.capture.history.index import Entry
 from ebpmu.cli.filter_options import name_list
 from ebpmu.cli.options import command_of
-from ebpmu.cli.output import STDIN, STDOUT, Output, tell, write_all
+from ebpmu.cli.output import STDIN, STDOUT, Output, can_draw_screen, tell, write_all
 from ebpmu.cli.signals import signals
 from ebpmu.cli.sources import is_history
 from ebpmu.errors import UsageError
@@ -54,8 +54,7 @@ def replay(options: argparse.Namespace, by: Grouping) -> int:
     store = _open(options.replay)
     past = StoredPast(store, tasks, wanted and store.stretch(wanted))
     note = past.stretch and past.stretch.note
-    has_keys = os.isatty(STDIN) and os.isatty(STDOUT) and os.environ.get("TERM", "dumb") != "dumb"
-    if has_keys and not (options.json or options.batch):
+    if os.isatty(STDIN) and can_draw_screen() and not (options.json or options.batch):
         if options.frames:
             raise UsageError("-n counts printed frames; add -b or --json")
         next(past.entries())  # which refuses a stretch that has none

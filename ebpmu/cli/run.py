@@ -114,11 +114,11 @@ class Run:
         if self._is_held and self.command_pid:
             self._is_held = False
             os.kill(self.command_pid, signal.SIGCONT)
-        elif self._launcher and isinstance(collector, Collector):
-            self._launcher.start()
         elif self._launcher and not isinstance(collector, Collector):
             collector.launch(self._launcher.start)
             watchers = collector, *watchers
+        elif self._launcher:
+            self._launcher.start()
         has_ended = target_has_ended if collector.plan.target.can_end and not self._launcher else None
         return DrainLoop(period, duration, drain, has_ended, [signals, self, *watchers])
 

@@ -46,7 +46,7 @@ def check_view_options(options: argparse.Namespace, form: str) -> None:
     }
     if options.processes and form not in ("text", "json"):
         raise UsageError(f"--processes adds a table to the text, and does not go with {form}")
-    for flag in (flag for flag, is_given in given.items() if is_given and form != "text"):
+    if form != "text" and (flag := next(filter(given.get, given), None)):
         raise UsageError(f"{flag} shapes the text, and {form} has all the stacks; leave one of the two out")
 
 

@@ -56,9 +56,10 @@ def run(options: argparse.Namespace) -> int:
     require_samples(profile)
     profile = profile if options.events else _without_waits(profile)
     annotator = Annotator(profile)
-    _require_samples(profile, annotator)
+    _require_functions(profile, annotator)
     number, notes = chosen_function(profile, annotator, typed)
-    annotation = _completed(annotator, number, notes)
+    annotation, on_code = _completed(annotator, number)
+    notes += on_code
     places = ((row.file, row.line) for row in annotation.instructions if row.file and row.line)
     source = SourceText(places, profile.start.timestamp() - _cut_off_seconds(profile))
     if source.newer:
@@ -101,7 +102,7 @@ def _is_meant_as_capture(word: str) -> bool:
     return os.path.isfile(word) and not os.access(word, os.X_OK)
 
 
-def _require_samples(profile: Profile, annotator: Annotator) -> None:
+def _require_functions(profile: Profile, annotator: Annotator) -> None:
     if profile.has_only_sections:
         maker = next(iter(profile.sections))
         raise UsageError(f"a capture of `ebpmu {maker}` without -g has no samples by function to annotate")
@@ -110,21 +111,22 @@ def _require_samples(profile: Profile, annotator: Annotator) -> None:
         raise UsageError(f"there are no samples to annotate{reasons}")
 
 
-def _completed(annotator: Annotator, number: int, notes: list[str]) -> Annotation:
-    """Takes what the capture lacks from the function's file, if that is here and of the same build."""
+def _completed(annotator: Annotator, number: int) -> tuple[Annotation, list[str]]:
+    """Takes what the capture lacks from the function's file, if that is here and of the same build.
+
+    Returns the annotation, and a note if its code comes from that file.
+    """
     annotation = annotator.annotation(number)
     frame = annotation.function.frame
     if annotation.has_all_lines or frame.kind != "native" or not frame.module.path.startswith("/"):
-        return annotation
+        return annotation, []
     from ebpmu.symbols.code_on_disk import code_on_disk
 
     code = code_on_disk(frame)
     if not annotation.why_no_code:
-        is_same = code.code == annotator.code(number)
-        return annotator.annotation(number, code) if is_same and (code.lines or code.callees) else annotation
+        adds_something = code.code == annotator.code(number) and (code.lines or code.callees)
+        return annotator.annotation(number, code) if adds_something else annotation, []
     if not code.code:
-        return annotation._replace(why_no_code=f"{annotation.why_no_code}, and {code.why_missing}")
-    notes.append(
-        f"the code is from {frame.module.path}, which has the same build id: {annotation.why_no_code}"
-    )
-    return annotator.annotation(number, code)
+        return annotation._replace(why_no_code=f"{annotation.why_no_code}, and {code.why_missing}"), []
+    note = f"the code is from {frame.module.path}, which has the same build id: {annotation.why_no_code}"
+    return annotator.annotation(number, code), [note]

@@ -53,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
         if options.pattern and not catalog.tracepoints.names:
             tell(NO_TRACEFS)
         origins = {event.name: catalog.vendor.origins_of(event.resolved) for event in events}
-    # They need nothing of this machine.
+    # duration_time, user_time and system_time need no counter, so they are always available.
     events = [
         replace(each, resolved=replace(each.resolved, reason=None)) if each.resolved.kind == "tool" else each
         for each in events

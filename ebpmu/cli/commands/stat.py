@@ -44,6 +44,8 @@ EXAMPLES = """examples:
   ebpmu stat --topdown -- ./program         what holds a program back
   ebpmu stat --sockets -- ./program         with each socket's memory traffic and energy"""
 
+_KEYS_WITH_IDS = ("process", "thread")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_measuring_arguments(parser)
@@ -69,12 +71,11 @@ def run(options: argparse.Namespace) -> int:
     by = Grouping.parse(options.by or ("comm" if options.repeat else "process"))
     if options.repeat and not command_of(options):
         raise UsageError("-r repeats a COMMAND; give one after --")
-    if options.repeat and by.task_key in ("process", "thread"):
+    if options.repeat and by.task_key in _KEYS_WITH_IDS:
         raise UsageError(
             f"each run of -r has new ids, so rows cannot be by {by}; use comm, cgroup, container or cpu"
         )
-    has_processes = by.task_key in ("process", "thread")
-    if options.processes and (options.csv or not has_processes):
+    if options.processes and (options.csv or by.task_key not in _KEYS_WITH_IDS):
         raise UsageError("--processes needs rows by process or thread, and goes with neither --csv nor -r")
     notes = add_socket_events(options)
 
@@ -111,7 +112,7 @@ def _open(options: argparse.Namespace, by: Grouping, resources: ExitStack) -> An
         return resources.enter_context(open_inherited_collector(options, by))
     is_table = not (options.json or options.csv)
     collector = resources.enter_context(open_collector(options, by, may_merge_rows=is_table))
-    if by.task_key in ("process", "thread") and not options.csv:
+    if by.task_key in _KEYS_WITH_IDS and not options.csv:
         from ebpmu.features.processes.finder import find_process_facts
 
         find_process_facts(collector, not options.no_command_lines, may_pause=not options.processes)

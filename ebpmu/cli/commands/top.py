@@ -9,10 +9,11 @@ from functools import partial
 from itertools import islice
 
 from ebpmu.cli.options import add_measuring_arguments, add_waits_argument, command_of, duration, whole_number
-from ebpmu.cli.output import STDERR, STDIN, STDOUT, Output, tell, write_all
+from ebpmu.cli.output import STDERR, STDIN, STDOUT, Output, can_draw_screen, tell, write_all
 from ebpmu.cli.run import Run
 from ebpmu.cli.signals import signals
 from ebpmu.cli.target import describe_target, open_collector
+from ebpmu.counting.collector import Collector
 from ebpmu.errors import UsageError
 from ebpmu.exporters.json import interval_document, json_line
 from ebpmu.features.sockets.option import add_socket_events, add_sockets_argument
@@ -33,6 +34,8 @@ EXAMPLES = """examples:
   ebpmu top --sockets               with each socket's memory bandwidth and power
   ebpmu top --by cgroup --json      one JSON line a second, until stopped
   ebpmu top --replay /var/lib/ebpmu --time 14:02    what `export --record` has kept"""
+
+_DEFAULT_SECONDS = 1.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,9 +69,8 @@ def run(options: argparse.Namespace) -> int:
         raise UsageError("--time chooses a stretch of a history; name its folder with --replay")
     if (command := command_of(options)) and os.path.isdir(command[0]) and not shutil.which(command[0]):
         raise UsageError(f"{command[0]!r} is a folder and no COMMAND; --replay FOLDER shows a history")
-    notes, seconds = add_socket_events(options), options.interval or 1.0
-    streams = options.batch or options.json
-    is_live = not streams and os.isatty(STDOUT) and os.environ.get("TERM", "dumb") != "dumb"
+    notes = add_socket_events(options)
+    is_live = not (options.batch or options.json) and can_draw_screen()
 
     with ExitStack() as resources:
         output = resources.enter_context(Output())
@@ -87,47 +89,55 @@ def run(options: argparse.Namespace) -> int:
             options.sort,
             KEPT_BYTES if is_live else 0,
         )
-        frames = options.frames or (None if streams or is_live else 1)
-
         signals.protect_result()
-        if is_live:
-            signals.wake_on(SCREEN_SIGNALS)
-            write = partial(write_all, STDOUT)
-            tracer = row_tracer(view, collector.plan, lambda: current.command_pid)
-            with LiveScreen(view, tracer, write, lambda: signals.received) as screen:
-                for interval in islice(current.intervals(collector, seconds, None, screen), frames):
-                    screen.show(interval)
-            for line in screen.saved:
-                tell(line)
-            if not (screen.closed_by_user or signals.stops):
-                output.write(plain_frame(view, *screen.size))
-        else:
-            if options.json:
-                for line in (*view.notes, *unavailable_lines(collector.schema.all_events)):
-                    tell(line)
-            tell(f"measuring {view.target}")
-            intervals = islice(current.intervals(collector, seconds, None), frames)
-            for index, interval in enumerate(intervals):
-                if options.json:
-                    rows = sorted_rows(interval.rows(), view.sort)
-                    output.write(json_line(interval_document(interval, rows)))
-                else:
-                    view.add(interval)
-                    output.write(("\n" if index else "") + plain_frame(view, output.width))
+        show = _show_live if is_live else _print_frames
+        show(view, collector, current, options, output)
     return current.status
+
+
+def _show_live(
+    view: View, collector: Collector, current: Run, options: argparse.Namespace, output: Output
+) -> None:
+    signals.wake_on(SCREEN_SIGNALS)
+    tracer = row_tracer(view, collector.plan, lambda: current.command_pid)
+    with LiveScreen(view, tracer, partial(write_all, STDOUT), lambda: signals.received) as screen:
+        intervals = current.intervals(collector, options.interval or _DEFAULT_SECONDS, None, screen)
+        for interval in islice(intervals, options.frames):
+            screen.show(interval)
+    for line in screen.saved:
+        tell(line)
+    if not (screen.closed_by_user or signals.stops):
+        output.write(plain_frame(view, *screen.size))
+
+
+def _print_frames(
+    view: View, collector: Collector, current: Run, options: argparse.Namespace, output: Output
+) -> None:
+    if options.json:
+        for line in (*view.notes, *unavailable_lines(collector.schema.all_events)):
+            tell(line)
+    tell(f"measuring {view.target}")
+    frames = options.frames or (None if options.batch or options.json else 1)
+    intervals = current.intervals(collector, options.interval or _DEFAULT_SECONDS, None)
+    for index, interval in enumerate(islice(intervals, frames)):
+        if options.json:
+            output.write(json_line(interval_document(interval, sorted_rows(interval.rows(), view.sort))))
+        else:
+            view.add(interval)
+            output.write(("\n" if index else "") + plain_frame(view, output.width))
 
 
 def _keep_off_the_screen(resources: ExitStack) -> dict[int, int]:
     """Returns redirections that hold the COMMAND's output back until the view has closed."""
     held = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
 
-    def replay() -> None:
+    def print_held() -> None:
         held.seek(0)
         with suppress(OSError):
             while piece := held.read1():
                 write_all(STDOUT, piece)
 
-    resources.callback(replay)
+    resources.callback(print_held)
     redirections = {stream: held.fileno() for stream in (STDOUT, STDERR) if os.isatty(stream)}
     if os.isatty(STDIN):
         redirections[STDIN] = owned(os.open(os.devnull, os.O_RDONLY), resources)

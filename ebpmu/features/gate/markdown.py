@@ -14,7 +14,7 @@ from ebpmu.features.gate.verdict import Judgement
 _LONGEST_NAME, _LONGEST_REMARK = 120, 400
 
 
-def code(text: str, longest: int = _LONGEST_NAME) -> str:
+def _code(text: str, longest: int = _LONGEST_NAME) -> str:
     shown = layout.fit(printable(text), longest)
     ticks = "`" * (max(map(len, re.findall("`+", shown)), default=0) + 1)
     return f"{ticks} {shown} {ticks}" if "`" in shown or not shown else f"`{shown}`"
@@ -33,7 +33,7 @@ def _table(lines: list[list[str]], names: int) -> list[str]:
                     cell.replace("~", r"\~").replace("*", r"\*").replace("<", "&lt;")
                     for cell in row[:numbers]
                 ),
-                *(code(cell).replace("|", r"\|") for cell in row[numbers:]),
+                *(_code(cell).replace("|", r"\|") for cell in row[numbers:]),
             ]
             for row in rows
         ),
@@ -46,7 +46,7 @@ def _functions(comparison: Comparison, most_rows: int) -> Iterator[list[str]]:
         for noun, functions in (("function", event.functions), ("Python function", event.python_functions)):
             if not functions:
                 continue
-            yield [code(event.column.title) + function_heading(comparison, event, functions, noun)]
+            yield [_code(event.column.title) + function_heading(comparison, event, functions, noun)]
             changed = [each for each in functions if each.has_moved]
             if shown := changed[: most_rows or None]:
                 rows = [
@@ -57,10 +57,10 @@ def _functions(comparison: Comparison, most_rows: int) -> Iterator[list[str]]:
                 yield [f"{counted(len(changed) - len(shown), 'more function')} changed."]
 
 
-def markdown(judgement: Judgement, comparison: Comparison | None, more: list[str], most_rows: int) -> str:
-    """`more` has the warnings of the comparison of captures."""
-    old, new = (f"{code(side.source)} ({runs_text(side)})" for side in (judgement.old, judgement.new))
-    lines = dict.fromkeys([*remarks(judgement), *more])
+def markdown(judgement: Judgement, comparison: Comparison | None, warnings: list[str], most_rows: int) -> str:
+    """`warnings` are those of the comparison of captures."""
+    old, new = (f"{_code(side.source)} ({runs_text(side)})" for side in (judgement.old, judgement.new))
+    lines = dict.fromkeys([*remarks(judgement), *warnings])
     return layout.joined(
         [
             [f"### ebpmu {summary(judgement) or 'diff'}"],
@@ -68,6 +68,6 @@ def markdown(judgement: Judgement, comparison: Comparison | None, more: list[str
             _table(table(judgement, judgement.checks), 1),
             *([f"{line[0].upper()}{line[1:]}."] for line in legend(judgement.checks)),
             *(_functions(comparison, most_rows) if comparison else ()),
-            [f"- {code(line, _LONGEST_REMARK)}" for line in lines],
+            [f"- {_code(line, _LONGEST_REMARK)}" for line in lines],
         ]
     )

@@ -79,12 +79,12 @@ def table(judgement: Judgement, checks: list[Check]) -> list[list[str]]:
 
 
 def legend(checks: list[Check]) -> list[str]:
-    has_free_time = any(each.limit is None and each.event in ALWAYS_MEASURED for each in checks)
+    has_time_without_limit = any(each.limit is None and each.event in ALWAYS_MEASURED for each in checks)
     is_gate = any(each.limit is not None for each in checks)
     marks = {
         "~ estimated from part of the time": not all(each.is_exact for each in checks),
         "the noise is assumed, since each side has one run": any(each.is_noise_assumed for each in checks),
-        "a limit on elapsed or cpu has to name it, as in cpu=5%": is_gate and has_free_time,
+        "a limit on elapsed or cpu has to name it, as in cpu=5%": is_gate and has_time_without_limit,
     }
     return [line for line, applies in marks.items() if applies]
 

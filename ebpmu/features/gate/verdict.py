@@ -102,8 +102,8 @@ class Judgement(NamedTuple):
 
 def judge(old: Side, new: Side, limits: Sequence[Limit], per_second: bool | None = None) -> Judgement:
     pairs = list(_pairs(old, new))
-    rises = _rises(pairs, limits)
-    gated = [event for pair in rises for event in pair if event]
+    limit_of = _limits_by_pair(pairs, limits)
+    gated = [event for pair in limit_of for event in pair if event]
     errors = [*side_errors("old", old, gated), *side_errors("new", new, gated)]
     warnings = [*side_warnings("old", old, gated), *side_warnings("new", new, gated)]
     if per_second is None:
@@ -119,7 +119,7 @@ def judge(old: Side, new: Side, limits: Sequence[Limit], per_second: bool | None
             warnings.append("the runs differ in length and are compared as they are; see --per second")
     if per_second and not all(run.readings[ELAPSED.name].value for run in (*old.runs, *new.runs)):
         raise UsageError("a run has lasted no time, so it has no rates; give --per run")
-    checks = [_check(old, new, pair, rises.get(pair), per_second) for pair in pairs]
+    checks = [_check(old, new, pair, limit_of.get(pair), per_second) for pair in pairs]
     for check in checks:
         if check.error:
             (warnings if check.limit is None else errors).append(check.error)
@@ -149,7 +149,7 @@ def _distinct(events: list[EventInfo]) -> list[EventInfo]:
     return list({identity(event.canonical): event for event in events}.values())
 
 
-def _rises(pairs: list[_Pair], limits: Sequence[Limit]) -> dict[_Pair, Fraction]:
+def _limits_by_pair(pairs: list[_Pair], limits: Sequence[Limit]) -> dict[_Pair, Fraction]:
     """Returns the limit of each pair that has one. A named limit overrides the one for every event."""
     pair_of = {event: pair for pair in pairs for event in pair if event}
     general: dict[_Pair, Fraction] = {}
@@ -206,11 +206,16 @@ def _check(old: Side, new: Side, pair: _Pair, limit: Fraction | None, per_second
     before, after = (statistics.fmean(each) if each else None for each in values)
     if error or before is None:
         return Check(event, before, after, is_exact, None, False, limit, error)
-    is_in_ticks = event.canonical in (USER_TIME, SYSTEM_TIME)
+    noise = _noise(old, new, event, values, per_second)
+    return Check(event, before, after, is_exact, noise, len(old.runs) == len(new.runs) == 1, limit, None)
+
+
+def _noise(old: Side, new: Side, event: EventInfo, values: list[list[float]], per_second: bool) -> float:
+    """Returns how far the mean can rise by chance. `values` has the old side's runs, and the new side's."""
+    before, is_in_ticks = statistics.fmean(values[0]), event.canonical in (USER_TIME, SYSTEM_TIME)
     step = (_LONGEST_TICK_NS if is_in_ticks else 1) / (min(old.seconds, new.seconds) if per_second else 1)
     is_steady = is_repeatable(event) and not per_second
-    is_assumed = len(old.runs) == len(new.runs) == 1
-    if is_assumed:
+    if len(old.runs) == len(new.runs) == 1:
         noise = _assumed_noise(event, before / step, is_steady) * step
     elif not is_steady and len(old.runs) == len(new.runs) and _took_turns(old, new):
         noise = paired_noise(values[0], values[1], step)
@@ -219,8 +224,7 @@ def _check(old: Side, new: Side, pair: _Pair, limit: Fraction | None, per_second
         if not (is_steady or _took_turns(old, new)):
             # A machine's speed drifts, so the runs of a batch err together, and count as a single one.
             noise = max(noise * math.sqrt(statistics.harmonic_mean(map(len, values))), _LEAST_DRIFT * before)
-    noise = max(noise, step) if is_in_ticks else noise
-    return Check(event, before, after, is_exact, noise, is_assumed, limit, None)
+    return max(noise, step) if is_in_ticks else noise
 
 
 def _assumed_noise(event: EventInfo, old: float, is_steady: bool) -> float:

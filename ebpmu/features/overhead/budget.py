@@ -65,7 +65,7 @@ class Budget:
             cost = float("inf") if self._of_counting.is_on else counting + waits + self._exporter
             self._of_waits.update(cost, self._limit)
             if had_waits and not self.has_waits:
-                # Most of it was for the waits.
+                # Most of the exporter's CPU time was for the waits, so its average begins anew.
                 self._exporter, self._averaged_seconds = 0.0, _LEAST_AVERAGED_SECONDS
         self._has_loaded_waits = self.has_waits and not had_waits
         allowed = max(self._limit - self._exporter, _LEAST_FOR_SWITCHES * self._limit)

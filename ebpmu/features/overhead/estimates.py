@@ -13,9 +13,10 @@ def counted_share(counts: Counts) -> float:
 
 
 def scaled_up(counts: Counts, share: float) -> Counts:
-    """Scales the enabled and running times too, so that the result adds to exact intervals as it is.
+    """Divides the counts by `share`, and their enabled and running times too, so that intervals can be added.
 
-    Left to those times, a sum would take its rate mostly from the exact intervals, whose load was another.
+    If the pauses were recorded as multiplexing, a sum of intervals would be scaled as a whole. Its rate would
+    then come mostly from the exact intervals, which had a lighter load.
     """
     layout, factors = counts.schema.layout, [1 / share] * len(counts.schema.empty)
     # The counters of a whole core or socket are read without our programs, and miss nothing.

@@ -66,9 +66,8 @@ def _measure(plan: Plan, rounds: int) -> SwitchCost:
     cpu = random.choice(sorted(counted & os.sched_getaffinity(0) or os.sched_getaffinity(0)))
     os.sched_setaffinity(0, {cpu})
     # Otherwise a wake-up preempts in some bursts and not in others, which changes their cost more than we do.
-    if (
-        os.sched_getscheduler(0) != os.SCHED_IDLE
-    ):  # which does not preempt either, and takes a privilege to leave
+    # SCHED_IDLE does not preempt either, and to leave it takes a privilege.
+    if os.sched_getscheduler(0) != os.SCHED_IDLE:
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # By process, a switch to a thread of our own needs no read, and one to another process does.
     plan = plan._replace(
@@ -113,7 +112,7 @@ def _measure(plan: Plan, rounds: int) -> SwitchCost:
 
 
 def _needs_another_round(of_calls: list[float], of_waits: list[float]) -> bool:
-    """An odd first figure may come from a jump in the machine's speed, which a median of three outvotes."""
+    """Asks for three rounds after an unusual first one, which a jump in the machine's speed can cause."""
     is_usual = 0 < of_calls[0] < _MOST_USUAL_CALL_NS and (not of_waits or of_waits[0] > _LEAST_USUAL_WAITS_NS)
     return len(of_calls) < 3 and not is_usual
 
