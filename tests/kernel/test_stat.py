@@ -173,6 +173,27 @@ def test_an_output_file_replaces_a_longer_one_and_leaves_stdout_to_the_command(t
     assert json.loads(file.read_text())["rows"][0]["comm"] == "echo"
 
 
+@pytest.mark.parametrize(("name", "flag"), [("a.json", "--json"), ("A.CSV", "--csv")])
+def test_a_table_in_a_file_that_is_named_for_another_format_gets_a_note(tmp_path, name, flag):
+    file = tmp_path / name
+    assert f"you may want {flag}" in ebpmu("stat", "-e", "faults", "-o", file, "true").stderr
+    assert "[total]" in file.read_text()
+    assert "you may want" not in ebpmu("stat", "-e", "faults", flag, "-o", file, "true").stderr
+
+
+def test_the_notes_on_events_come_with_the_first_interval_only():
+    arguments = "stat", "-e", "duration_time,faults", "-I", "10", "--", "cat"
+    with subprocess.Popen(
+        [EBPMU, *arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as stat:
+        lines = []
+        while sum("[total]" in line for line in lines) < 3:
+            lines.append(next(stat.stdout))
+        stat.stdin.close()
+        lines += stat.stdout
+    assert sum(line.startswith("duration_time: ") for line in lines) == 1
+
+
 def test_a_closed_standard_error_does_not_leak_into_the_result():
     assert (
         json.loads(subprocess.check_output(f"{EBPMU} stat --json -- echo hi 2>&-", shell=True))["schema"] == 1

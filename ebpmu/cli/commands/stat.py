@@ -1,6 +1,7 @@
 """Counts a command, a target or the whole machine, and prints who caused what."""
 
 import argparse
+import os
 from contextlib import ExitStack
 
 from ebpmu.analysis.repeats import all_warnings
@@ -45,6 +46,7 @@ EXAMPLES = """examples:
   ebpmu stat --sockets -- ./program         with each socket's memory traffic and energy"""
 
 _KEYS_WITH_IDS = ("process", "thread")
+_FLAGS_BY_SUFFIX = {".json": "--json", ".jsonl": "--json", ".csv": "--csv"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -77,7 +79,7 @@ def run(options: argparse.Namespace) -> int:
         )
     if options.processes and (options.csv or by.task_key not in _KEYS_WITH_IDS):
         raise UsageError("--processes needs rows by process or thread, and goes with neither --csv nor -r")
-    notes = add_socket_events(options)
+    notes = (*add_socket_events(options), *_suffix_notes(options))
 
     with ExitStack() as resources:
         output = resources.enter_context(Output(options.output))
@@ -103,6 +105,14 @@ def run(options: argparse.Namespace) -> int:
         if runs:
             printer.print(runs, status or current.command_status)
         return status
+
+
+def _suffix_notes(options: argparse.Namespace) -> list[str]:
+    """Warns of a table in a file that is named as JSON or CSV. Here the name has never chosen the format."""
+    flag = _FLAGS_BY_SUFFIX.get(os.path.splitext(options.output or "")[1].lower())
+    if not flag or options.json or options.csv:
+        return []
+    return [f"{options.output!r} gets the table, whatever its name; you may want {flag}"]
 
 
 def _open(options: argparse.Namespace, by: Grouping, resources: ExitStack) -> AnyCollector:
@@ -143,7 +153,10 @@ class _Printer:
             # On a terminal the line may still hold a ^C, or the command's last words.
             width = self._output.width
             gap = "" if self._is_first and width is None else "\n"
-            self._output.write(gap + stat_table(runs, options.sort, options.rows, width, command))
+            table = stat_table(
+                runs, options.sort, options.rows, width, command, with_event_notes=self._is_first
+            )
+            self._output.write(gap + table)
             if options.processes:
                 from ebpmu.exporters.text.processes import process_lines
 

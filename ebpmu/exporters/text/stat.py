@@ -38,6 +38,7 @@ def stat_table(
     most_rows: int,
     width: int | None = None,
     command: Sequence[str] = (),
+    with_event_notes: bool = True,
 ) -> str:
     """Returns the result of `command`. Several runs give means, each with its deviation in percent."""
     ids = len(formatting.id_titles(runs[0].schema.by))
@@ -62,7 +63,7 @@ def stat_table(
             body = [*map(formatting.printable, findings), "", *body]
         if cells := report.table(runs):
             body += _blocks([list(map(formatting.printable, line)) for line in cells], 1, width)
-    return "\n".join([*body, *map(formatting.printable, footer_lines(runs))]) + "\n"
+    return "\n".join([*body, *map(formatting.printable, footer_lines(runs, with_event_notes))]) + "\n"
 
 
 def shown_rows(runs: list[Counts], sort: str | None, most_rows: int) -> Iterator[list[RowData]]:
@@ -193,13 +194,14 @@ def deviation_text(spread: Spread) -> str:
     return "" if spread.stddev is None else f" ±{spread.stddev / (spread.mean or 1):5.1%}"
 
 
-def footer_lines(runs: list[Counts]) -> Iterator[str]:
+def footer_lines(runs: list[Counts], with_event_notes: bool = True) -> Iterator[str]:
     seconds = spread_of(run.seconds for run in runs)
     if seconds and seconds.stddev is not None:
         yield f"{seconds.mean:.3f} ±{seconds.stddev:.3f} seconds; mean ± stddev of {len(runs)} runs"
     else:
         yield f"{runs[0].seconds:.3f} seconds, until {runs[0].time.astimezone():%H:%M:%S}"
-    yield from formatting.event_note_lines(runs[0].events)
+    if with_event_notes:
+        yield from formatting.event_note_lines(runs[0].events)
     usages = [run.total.usage for run in runs]
     for event, positions, _ in runs[0].schema.layout.columns:
         least = min(usages, key=lambda usage: coverage_at(usage, positions) or 0.0)
