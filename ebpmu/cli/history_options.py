@@ -23,7 +23,7 @@ def _size(text: str) -> int:
 
 def _time_to_keep(text: str) -> float:
     # Seconds, as elsewhere, would wipe the history of one who meant days.
-    if text.strip()[-1:].isdigit():
+    if re.fullmatch(r"[0-9.]+", text.strip()):
         raise argparse.ArgumentTypeError(f"{text!r} needs a unit, as in 7d, 12h or 30m")
     return duration("s")(text)
 

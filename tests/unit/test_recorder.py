@@ -221,6 +221,7 @@ def test_200_kills_lose_at_most_the_interval_that_was_being_written(tmp_path):
     ("arguments", "message"),
     [
         (("--keep", "7"), "needs a unit"),
+        (("--keep", "7."), "needs a unit"),
         (("--keep", "soon"), "is not a time"),
         (("--max-size", "1,5G"), "is not a size"),
         (("--max-size", "500"), "less than 128K"),
