@@ -19,7 +19,7 @@ EXAMPLES = """examples:
   eval "$(ebpmu completion zsh)"     in ~/.zshrc, after compinit
   ebpmu completion fish | source     in ~/.config/fish/config.fish"""
 
-_FILE_METAVARS = ("FILE", "CAPTURE|FOLDER", "OLD", "NEW")
+_FILE_METAVARS = ("FILE", "CAPTURE", "CAPTURE|FOLDER", "OLD", "NEW")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +53,7 @@ def _values(prefix: str, action: argparse.Action, **context: Any) -> Iterable[st
         return (earlier + comma + name for name in names)
     if action.dest == "by":
         return map(",".join, product(TASK_KEYS, SCOPES)) if "," in prefix else (*TASK_KEYS, *SCOPES)
-    if action.dest in ("cgroup", "event_files"):
+    if action.dest == "cgroup" or action.metavar == "FOLDER":
         folders: Iterable[str] = DirectoriesCompleter()(prefix)
         return folders
     if action.metavar in _FILE_METAVARS or action.dest == "command":

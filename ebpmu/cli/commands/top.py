@@ -52,7 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "replay (the targets -p, -t, --comm, --cgroup, --pod and --container filter it)"
     ).add_argument
-    add("--replay", metavar="CAPTURE", help="show a folder of `export --record`, or a capture; needs no root")
+    help_ = "show a capture, or a folder of `export --record`; needs no root"
+    add("--replay", metavar="CAPTURE|FOLDER", help=help_)
     help_ = "the stretch to open at, to search for a peak and to print, such as 14:02, 14:02..14:05 or -5m.."
     add("--time", metavar="FROM..TO", help=help_)
 
