@@ -13,7 +13,9 @@ from ebpmu.results.waits import Delay, Holder, RowWaits
 
 def no_waits(schema: Schema) -> RowWaits | None:
     """Returns the waits of a row whose tasks did not exist."""
-    return RowWaits(NO_WAITS, io_ns=0 if schema.has_io_waits else None) if schema.has_waits else None
+    if not schema.has_waits:
+        return None
+    return RowWaits(NO_WAITS, io_ns=0 if schema.has_io_waits else None, has_quotas=schema.has_quotas)
 
 
 def summed_waits(rows: Iterable[RowData]) -> RowWaits | None:
@@ -33,6 +35,7 @@ def summed_waits(rows: Iterable[RowData]) -> RowWaits | None:
         io_ns=sum(io_times) if io_times else None,
         is_io_complete=all(part.is_io_complete for part in parts),
         has_losses=any(part.has_losses for part in parts),
+        has_quotas=all(part.has_quotas for part in parts),
     )
 
 

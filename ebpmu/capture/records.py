@@ -60,6 +60,8 @@ def run_records(profile: Profile) -> Iterator[Record]:
         "by": str(schema.by),
         "why_no_cgroups": schema.why_no_cgroups,
     }
+    if not schema.has_quotas:
+        facts["has_quotas"] = False
     if selection := profile.selection:
         facts["filter"] = selection.fields
     return ((key, compact_json(value)) for key, value in facts.items())
@@ -188,6 +190,7 @@ class PartReader:
             whole_machine=facts["whole_machine"],
             by=Grouping.parse(facts["by"]),
             why_no_cgroups=facts["why_no_cgroups"],
+            has_quotas=facts.get("has_quotas", True),
         )
 
     def require_checksum(self, records: Mapping[str, Sequence[Record]]) -> None:

@@ -43,6 +43,7 @@ class WaitMeter(Protocol):
 
     notes: tuple[str, ...]
     has_io: bool
+    has_quotas: bool
     is_paused: bool
 
     def pause(self) -> None:
@@ -106,7 +107,8 @@ class Collector:
                 meter = feature_module("waits", "meter").WaitMeter(
                     plan, counter_set, self.programs, resources
                 )
-                self.wait_meter, self.schema = meter, replace(self.schema, has_io_waits=meter.has_io)
+                self.wait_meter = meter
+                self.schema = replace(self.schema, has_io_waits=meter.has_io, has_quotas=meter.has_quotas)
             self._tracepoints: TracepointMeter | None = None
             if counter_set.hooks and plan.counts:
                 self._tracepoints = feature_module("tracepoints", "meter").TracepointMeter(

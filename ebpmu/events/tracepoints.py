@@ -15,7 +15,10 @@ from ebpmu.host.machine import read_attribute
 from ebpmu.host.mounts import find_mounts
 from ebpmu.host.syscalls import syscall
 
-NO_TRACEFS = "tracepoints need tracefs, which this user cannot read or mount; run as root"
+NO_TRACEFS = (
+    "tracepoints need tracefs, which this user cannot read or mount; "
+    "run as root, and in a container with CAP_SYS_ADMIN or the host's /sys/kernel/tracing"
+)
 # These have __perf_count() in the kernel's include/trace/events/sched.h.
 _COUNT_NS = "sched:sched_stat_"
 _FSOPEN_CLOEXEC, _FSMOUNT_CLOEXEC, _FSCONFIG_CMD_CREATE = 1, 1, 6

@@ -43,6 +43,8 @@ class Schema:
     why_no_cgroups: str | None = None
     has_waits: bool = False
     has_io_waits: bool = False
+    has_quotas: bool = True
+    """It is false if the CPU quotas cannot be read, so that throttling looks like any other wait."""
     times_are_of_lives: bool = False
     """An interval that has a user_time holds the whole life of each of its processes."""
 
@@ -87,6 +89,8 @@ class Counts:
     """In a trace it has the three usages of `cpus` in each step, by socket unless the rows need more."""
     missed_switch_ns: int = 0
     """The slices in which the kernel hid a switch were this long, so no more time is in a wrong row."""
+    unfiltered_cpu_ns: int = 0
+    """If a replay has left out some tasks, it is the CPU time with them, since the losses are of all."""
     delays: Delays = field(repr=False, default_factory=dict)
     sleepers: Sequence[ThreadUsage] = field(repr=False, default=())
     """These threads have not run, and were blocked for `slept_ns`. Their `usage` is ignored."""
@@ -171,11 +175,8 @@ class Counts:
         # On a whole machine a thread that has slept throughout has no row, and is in no other's.
         sleepers = () if by.task_key == "thread" and self.schema.whole_machine else self.sleepers
         io_waits = self.io_waits if self.schema.has_io_waits else None
-        has_losses = lacks_waits(self.lost)
-        return WaitsByRow(
-            Waited(self.threads, self.processes, self.delays, sleepers, self.slept_ns, io_waits, has_losses),
-            by,
-        )
+        times = self.threads, self.processes, self.delays, sleepers, self.slept_ns, io_waits
+        return WaitsByRow(Waited(*times, lacks_waits(self.lost), self.schema.has_quotas), by)
 
     def _scope_rows(self, level: str | None) -> Iterator[RowData]:
         waits = self._waits_by_row(Grouping(None, level))

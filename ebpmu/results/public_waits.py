@@ -19,8 +19,8 @@ class Waits:
     """It is false if some of the times are lower bounds, as `io_ns` is once a thread has exited."""
     blocked_ns: int = 0
     """They slept, or waited for anything but a CPU."""
-    throttled_ns: int = 0
-    """Their cgroup had used up its CPU quota, which is a part of `run_queue_ns`."""
+    throttled_ns: int | None = 0
+    """This part of `run_queue_ns` is due to their cgroup's CPU quota. It is None if quotas cannot be read."""
     delayed_by: list[dict[str, Any]] = field(default_factory=list, hash=False)
     """Each has the fields of another row that held the CPU meanwhile, and `ns`. The largest comes first."""
     causes: dict[str, int] = field(default_factory=dict, hash=False)

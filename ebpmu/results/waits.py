@@ -34,6 +34,7 @@ class RowWaits(NamedTuple):
     io_ns: int | None = None
     is_io_complete: bool = True
     has_losses: bool = False
+    has_quotas: bool = True
 
     @property
     def run_queue_ns(self) -> int:
@@ -44,8 +45,8 @@ class RowWaits(NamedTuple):
         return self.sums[waits.BLOCKED_NS]
 
     @property
-    def throttled_ns(self) -> int:
-        return self.sums[waits.THROTTLED_NS]
+    def throttled_ns(self) -> int | None:
+        return self.sums[waits.THROTTLED_NS] if self.has_quotas else None
 
     @property
     def buckets(self) -> Sequence[int]:
@@ -56,10 +57,10 @@ class RowWaits(NamedTuple):
         """Divides all of the run-queue time."""
         causes = dict.fromkeys(Cause, 0)
         causes[Cause.SELF] = self.sums[waits.OWN_NS] + self.same_row_ns
-        causes[Cause.THROTTLED], causes[Cause.IDLE] = self.throttled_ns, self.sums[waits.IDLE_NS]
+        causes[Cause.THROTTLED], causes[Cause.IDLE] = self.sums[waits.THROTTLED_NS], self.sums[waits.IDLE_NS]
         for delay in self.delays:
             causes[delay.cause] += delay.ns
-        causes[Cause.UNKNOWN] = max(0, self.run_queue_ns - sum(causes.values()))
+        causes[Cause.UNKNOWN] += max(0, self.run_queue_ns - sum(causes.values()))
         return causes
 
     @property

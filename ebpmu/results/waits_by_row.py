@@ -6,7 +6,16 @@ from functools import cache, cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from ebpmu.model.counts import MERGED_MARK, Delays, Process, Task, ThreadUsage, latest_by_thread, sum_usage
+from ebpmu.model.counts import (
+    MERGED_MARK,
+    UNKNOWN_CONTAINER,
+    Delays,
+    Process,
+    Task,
+    ThreadUsage,
+    latest_by_thread,
+    sum_usage,
+)
 from ebpmu.model.grouping import CGROUP_KEYS, Grouping
 from ebpmu.model.waits import NO_WAITS, Cause, blocked_for
 from ebpmu.results.row_keys import RowKey, names_in, row_key
@@ -23,6 +32,7 @@ class Waited(NamedTuple):
     slept_ns: int
     io_waits: Mapping[int, int] | None
     has_losses: bool
+    has_quotas: bool
 
 
 def cause_of(waiter: Task, holder: Task, is_same_row: bool, task_key: str | None) -> Cause:
@@ -30,6 +40,8 @@ def cause_of(waiter: Task, holder: Task, is_same_row: bool, task_key: str | None
     is_sibling = waiter.process == holder.process != 0 and task_key not in CGROUP_KEYS
     if is_sibling or (is_same_row and task_key):
         return Cause.SELF
+    if holder.container == UNKNOWN_CONTAINER:
+        return Cause.UNKNOWN
     return Cause.CONTAINER if holder.container else Cause.HOST
 
 
@@ -67,7 +79,7 @@ class WaitsByRow:
             else:
                 delays.append(Delay(self._holder_of(other), cause, ns))
         io = self._io_of(threads)
-        return RowWaits(sums, delays, same_row_ns, *io, self._waited.has_losses)
+        return RowWaits(sums, delays, same_row_ns, *io, self._waited.has_losses, self._waited.has_quotas)
 
     @cached_property
     def _latest(self) -> dict[int, ThreadUsage]:

@@ -97,4 +97,6 @@ def _all_waits(counts: Counts) -> RowWaits:
     asleep = blocked_for(len(counts.sleepers) * round(counts.seconds * 1e9))
     sums = sum_usage(asleep, (each.waits or NO_WAITS for each in counts.threads))
     io_ns = sum(counts.io_waits.values()) if counts.schema.has_io_waits else None
-    return RowWaits(sums, io_ns=io_ns, has_losses=lacks_waits(counts.lost))
+    return RowWaits(
+        sums, io_ns=io_ns, has_losses=lacks_waits(counts.lost), has_quotas=counts.schema.has_quotas
+    )

@@ -1,5 +1,6 @@
 """What `ebpmu export --waits` serves, against the scheduler's own figures."""
 
+import json
 from contextlib import closing
 from pathlib import Path
 
@@ -64,6 +65,25 @@ def contend(victim, *rivals):
     for rival in rivals:
         rival.kill()
     return run_queue_seconds(victim) - before
+
+
+def test_without_cgroup_trees_no_wait_is_a_containers_and_throttling_is_not_0(tenant, tmp_path):
+    victim, rival = tenant("victim"), tenant("rival")
+    flags, prefix = ("--by", "comm", "--record", tmp_path), after_mounts("umount -a -l -t cgroup,cgroup2")
+    with running_exporter(*WAITS, *flags, "-i", "0.2", prefix=prefix) as exporter:
+        expected = contend(victim, rival)
+        scrape = exporter.after_a_drain()
+    found = causes(scrape, "comm", comm="victim")
+    # A cgroup that another test makes meanwhile does get a path.
+    assert found["container"] + found["host"] < 0.2 * found["unknown"]
+    assert (sum(found.values()), "throttled" in found) == (about(expected, scrape), False)
+    replayed = map(
+        json.loads, ebpmu("top", "--json", "--replay", tmp_path, "-p", victim.pid).stdout.splitlines()
+    )
+    waits = [row["waits"] for interval in replayed for row in interval["rows"]]
+    assert {each["throttled_ns"] for each in waits} == {None}
+    assert sum(each["causes"]["container"] for each in waits) < 0.2e9 * expected
+    assert any(holder["pid"] == rival.pid for each in waits for holder in each["delayed_by"])
 
 
 def test_the_victim_and_the_suspects_are_named_in_every_group(node, tenant):

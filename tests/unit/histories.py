@@ -9,7 +9,7 @@ from ebpmu.agent.recorder.recorder import Recorder
 from ebpmu.agent.recorder.retention import Retention
 from ebpmu.capture.history.files import history_files
 from ebpmu.capture.reading import read_recording
-from ebpmu.model.counts import Container, CpuTotals, Process, Task, ThreadUsage, sum_usage
+from ebpmu.model.counts import UNKNOWN_CONTAINER, Container, CpuTotals, Process, Task, ThreadUsage, sum_usage
 from ebpmu.model.grouping import TopologyScope
 from ebpmu.model.waits import FIRST_BUCKET, NO_WAITS
 from ebpmu.results.counts import Counts
@@ -21,6 +21,7 @@ SOCKET = TopologyScope(None, None, 0)
 START = datetime(2026, 3, 1, 14, tzinfo=UTC)
 _HOMES = [
     ("/", None),
+    ("/../elsewhere", UNKNOWN_CONTAINER),
     ("/pod/a", Container("shop", "web", "app", "a" * 64)),
     ("/pod/a/below", Container("shop", "web", "app", "a" * 64)),
     ("/pod/b", Container(None, None, "b" * 12, "b" * 64)),

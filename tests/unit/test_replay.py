@@ -301,3 +301,24 @@ def test_the_list_of_the_delayed_says_that_a_filter_limits_it(folder):
     for view in views:
         press(view, "w")
     assert ["DELAYS, WITHIN THE FILTER" in screen(view) for view in views] == [False, True]
+
+
+def test_a_loss_is_a_share_of_all_cpu_time_whatever_the_filter(tmp_path):
+    interval = part(0, [WEB._replace(ms=100), DB._replace(ms=900)])
+    counts = replace(interval.counts, lost={"missed_switches": 3}, missed_switch_ns=60 * MS)
+    with recording(tmp_path) as recorder:
+        recorder.add(replace(interval, counts=counts))
+    for tasks in {}, {"pid": str(WEB.pid)}:
+        assert "6.0% of all CPU time" in screen(view_of(tmp_path, **tasks), width=300)
+
+
+def test_a_filter_gives_a_row_to_a_process_that_slept_throughout(tmp_path):
+    interval = part(0, [WEB, DB])
+    web, db = interval.counts.threads
+    worker = db._replace(thread=77, tid=77, comm="worker")
+    counts = replace(interval.counts, threads=[web], sleepers=[db, worker], slept_ns=5000 * MS)
+    counts = replace(counts, processes={WEB.pid: counts.processes[WEB.pid]})
+    with recording(tmp_path) as recorder:
+        recorder.add(replace(interval, counts=counts, bins=[]))
+    ((row,),) = (each["rows"] for each in documents(tmp_path, "-p", DB.pid))
+    assert (row["pid"], row["comm"], row["waits"]["blocked_ns"]) == (DB.pid, DB.comm, 10_000 * MS)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from ebpmu.analysis.wait_totals import total_with_waits
 from ebpmu.exporters.csv import csv_text
 from ebpmu.exporters.json import interval_document, repeated_document
 from ebpmu.exporters.text.formatting import duration_text
@@ -14,6 +15,7 @@ from ebpmu.exporters.text.layout import fit_path
 from ebpmu.exporters.text.stat import stat_table
 from ebpmu.model.grouping import Grouping
 from ebpmu.model.losses import Loss
+from ebpmu.results.columns import THROTTLED
 from ebpmu.ui.drawing import plain_frame, screen_lines
 from ebpmu.ui.keys import press
 from ebpmu.ui.state import View
@@ -69,6 +71,15 @@ def test_each_wait_sorts_and_scrolls_into_a_narrow_view(sort, first):
     view = view_of(noisy_interval(), sort)
     assert view.rows[0].comm == first
     assert "▼" in screen(view, 50)
+
+
+def test_throttling_is_no_number_where_quotas_cannot_be_read():
+    counts = with_waits(interval_of(["faults"], victim=[(1, 1)]), victim=sums_of(run_queue=400))
+    counts = replace(counts, schema=replace(counts.schema, has_quotas=False))
+    assert [THROTTLED.value(row) for row in (*counts.rows(), total_with_waits(counts, counts.rows()))] == [
+        None
+    ] * 2
+    assert "n/a" in screen(view_of(counts, "throttled"), width=160)
 
 
 def test_lost_waits_are_lower_bounds():

@@ -5,7 +5,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
-from ebpmu.model.counts import Container, Delays, Process, Task
+from ebpmu.model.counts import UNKNOWN_CONTAINER, Container, Delays, Process, Task
 
 LEAST_NAMED_NS_A_SECOND, MOST_NAMED = 1_000_000, 20
 SAME_PROCESS, SAME_CGROUP, SAME_CONTAINER, OTHER_CONTAINER, HOST, KINDS = range(6)
@@ -61,9 +61,15 @@ def split_delays(delays: Delays, seconds: float) -> SplitDelays:
         for keeps_comm in (True, False) if max(by_holding_cgroup.values(), default=0) >= least_ns else ():
             rest = _name_crowds(rest, least_ns, keeps_comm, split.named)
         for waiter, same in groupby(rest, itemgetter(0)):
-            by_kind = split.small.setdefault(waiter.key, [0] * KINDS)
+            by_kind, unknown_ns = split.small.setdefault(waiter.key, [0] * KINDS), 0
             for _, holder, ns in same:
-                by_kind[_kind(waiter, holder)] += ns
+                if holder.container == UNKNOWN_CONTAINER and holder.cgroup != waiter.cgroup:
+                    unknown_ns += ns
+                else:
+                    by_kind[_kind(waiter, holder)] += ns
+            if unknown_ns:  # no kind has the cause `unknown`
+                nowhere = waiter._replace(cgroup=None, container=UNKNOWN_CONTAINER)
+                split.named.append((waiter, _many(nowhere, OTHERS), unknown_ns))
     return split
 
 

@@ -98,7 +98,7 @@ class MetricStore:
             table = SeriesTable(shape_of(by), _positions(counted, by.scope), limit)
             self._tables[table] = Labeller(by, containers)
         self._waits = {
-            table: waits.WaitSeries(table, labeller, by.task_key)
+            table: waits.WaitSeries(table, labeller, by.task_key, first.schema.has_quotas)
             for by, (table, labeller) in zip(groups, self._tables.items(), strict=True)
             if waits
         }

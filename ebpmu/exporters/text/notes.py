@@ -39,6 +39,7 @@ def loss_notes(runs: Sequence[Counts], samples: int = 0, cut: "Selection | None"
     """
     lost, cpu_ns = total_lost(list(runs)), sum(run.sum_of("targets", "overflow").cpu_ns for run in runs)
     all_samples, all_ns = (cut.run_samples, cut.run_cpu_ns) if cut else (samples, cpu_ns)
+    all_ns = sum(run.unfiltered_cpu_ns for run in runs) or all_ns
     missed_ns = sum(run.missed_switch_ns for run in runs)
     for (cause, times), line in zip(lost.items(), loss_lines(lost), strict=True):
         if cause == Loss.MISSED_SWITCHES and missed_ns:

@@ -138,6 +138,8 @@ def _attach_kprobe(program: Program, kallsyms: bytes, resources: ExitStack) -> N
         descriptor = owned(perf_event.open_event(encoding, perf_event.ANY, cpu), resources)
         perf_event.set_program(descriptor, program.fd)
     except PermissionError:
-        raise PrivilegeError(f"{_NO_HOOK}; permission to create that was denied, so run as root") from None
+        raise PrivilegeError(
+            f"{_NO_HOOK}; permission to create that was denied; run as root with CAP_SYS_ADMIN"
+        ) from None
     except OSError as error:
         raise UnavailableError(f"{_NO_HOOK}, which this kernel refuses: {error.strerror}") from None

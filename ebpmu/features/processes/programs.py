@@ -14,7 +14,7 @@ from ebpmu.bpf.objects import INDEX_BYTES, Map, Program, array_map
 from ebpmu.counting.programs import CountingPrograms
 from ebpmu.host import uapi
 from ebpmu.host.machine import Machine
-from ebpmu.sampling.python.ring_buffer import RingBuffer
+from ebpmu.perf.bpf_ring_buffer import RingBuffer
 
 _SOURCE = loaders.SOURCES / "processes.bpf.c"
 # A process whose fork we have seen must not exec or exit unseen.

@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import cache
 from itertools import chain
 from operator import add
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ebpmu.model.counts import Sampling
 from ebpmu.model.frames import Frame, Location
@@ -114,6 +114,18 @@ class MemoryAccesses(NamedTuple):
         """Without the accesses of the others, a shared line would look private."""
 
 
+_Key = TypeVar("_Key")
+
+
+def _add_to(counts: dict[_Key, AccessCount], key: _Key, count: AccessCount) -> None:
+    """A count can be negative, and then cancel an earlier one."""
+    if earlier := counts.get(key):
+        count = AccessCount(*map(add, earlier, count))
+    counts[key] = count
+    if not count.samples:
+        del counts[key]
+
+
 class AccessSum:
     def __init__(self, source: AccessSampling) -> None:
         self._source = source
@@ -122,21 +134,13 @@ class AccessSum:
         self._dropped = 0
 
     def add(self, access: MemoryAccess, count: AccessCount) -> None:
-        if earlier := self._counts.get(access):
-            count = AccessCount(*map(add, earlier, count))
-        self._counts[access] = count
-        if not count.samples:
-            del self._counts[access]
-        elif len(self._counts) > MOST_ACCESSES:
+        _add_to(self._counts, access, count)
+        if len(self._counts) > MOST_ACCESSES:
             self._halve()
 
     def add_stack(self, called: CalledAccess, count: AccessCount) -> None:
-        if earlier := self._stacks.get(called):
-            count = AccessCount(*map(add, earlier, count))
-        self._stacks[called] = count
-        if not count.samples:
-            del self._stacks[called]
-        elif len(self._stacks) > MOST_STACKS:
+        _add_to(self._stacks, called, count)
+        if len(self._stacks) > MOST_STACKS:
             ranked = sorted(self._stacks.items(), key=lambda each: (each[0].access in self._counts, each[1]))
             self._stacks = dict(ranked[-MOST_STACKS // 2 :])
 

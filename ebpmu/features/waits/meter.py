@@ -18,7 +18,7 @@ from ebpmu.features.waits.holders import named_delays
 from ebpmu.features.waits.io_delay import IoDelays
 from ebpmu.features.waits.open_waits import OpenWaits
 from ebpmu.features.waits.programs import WaitPrograms
-from ebpmu.features.waits.quotas import Quota, Quotas
+from ebpmu.features.waits.quotas import NO_QUOTAS, Quota, Quotas
 from ebpmu.features.waits.records import Waiter, WaitRecord
 from ebpmu.features.waits.sleepers import Sleepers
 from ebpmu.features.waits.throttling import apply_quotas
@@ -54,7 +54,8 @@ class WaitMeter:
         self._sleeping_processes: dict[int, Process] = {}
         if plan.names_tasks:
             self._add_first_threads(self._topology.places)
-        self.notes: tuple[str, ...] = self._quotas.notes if plan.waits else ()
+        self.has_quotas = self._quotas.are_readable or not plan.waits
+        self.notes: tuple[str, ...] = () if self.has_quotas else (NO_QUOTAS,)
         self._io = None
         if plan.waits and plan.names_tasks and plan.io_waits:
             tids = (each.tid for each in self._sleepers.threads.values() if each.tid)

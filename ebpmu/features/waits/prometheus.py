@@ -42,8 +42,11 @@ _Finder = Callable[[ThreadUsage | Task], tuple[Labels, _Row] | None]
 
 
 class WaitSeries:
-    def __init__(self, table: SeriesTable, labeller: Labeller, task_key: str | None) -> None:
+    def __init__(
+        self, table: SeriesTable, labeller: Labeller, task_key: str | None, has_quotas: bool
+    ) -> None:
         self._table, self._labeller, self._task_key = table, labeller, task_key
+        self._has_quotas = has_quotas
         self._rows: dict[Labels, _Row] = {}
         self._held_threads: list[ThreadUsage] = []
         """These and the held delays are of containers that wait for their names."""
@@ -109,7 +112,8 @@ class WaitSeries:
                 continue
             (labels, row), (other_labels, other) = waiting, holding
             is_same_row = labels == other_labels
-            row.blamed_ns[cause_of(waiter, holder, is_same_row, self._task_key)] += ns
+            if (cause := cause_of(waiter, holder, is_same_row, self._task_key)) in row.blamed_ns:
+                row.blamed_ns[cause] += ns
             if not is_same_row:
                 other.caused_ns += ns
                 own = by_holder[row]
@@ -130,6 +134,8 @@ class WaitSeries:
             shown = row if row.born < zero_from else blank
             buckets, holders = RowWaits(shown.sums).buckets, row.holders.snapshot(zero_from, now)
             causes_ns = shown.causes_ns(self._held_ns[shown])
+            if not self._has_quotas:
+                del causes_ns[Cause.THROTTLED]
             rows.append(
                 RowSnapshot(labels, causes_ns, shown.caused_ns, buckets, shown.sums[ENDED_NS], holders)
             )

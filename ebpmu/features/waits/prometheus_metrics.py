@@ -32,7 +32,7 @@ class WaitsSnapshot(NamedTuple):
     rows: list[RowSnapshot]
 
     def series_count(self) -> int:
-        return sum(FIXED_SERIES + len(row.holders) for row in self.rows)
+        return sum(FIXED_SERIES - len(Cause) + len(row.causes_ns) + len(row.holders) for row in self.rows)
 
     def families(self) -> Iterator[Family]:
         (group, task_labels, scope_labels), rows = self.shape, self.rows

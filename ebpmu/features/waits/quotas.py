@@ -13,7 +13,10 @@ from ebpmu.host import cgroups
 from ebpmu.host.mounts import Mount
 from ebpmu.host.processes import read_or_empty
 
-NO_QUOTAS = "CPU quotas cannot be read without the cgroup tree, so a throttled task may blame others"
+NO_QUOTAS = (
+    "CPU quotas cannot be read, since the cgroup tree with the cpu controller is not mounted; "
+    "a throttled task may blame others"
+)
 _DEFAULT_PERIOD_NS = 100_000_000
 _SPARE_FOLDERS, _FEW_QUOTAS = 1024, 64
 
@@ -41,7 +44,8 @@ class Quotas:
         self._watched: set[str] | None = None if sees_every_task else set()
         self._is_v1 = cgroups.has_v1_controller("cpu")
         self._tree = self._find_tree()
-        self.notes = (NO_QUOTAS,) if not self._tree and (self._is_v1 or not cgroups.find_tree()) else ()
+        # A v2 tree without the cpu controller has no quotas.
+        self.are_readable = bool(self._tree or (not self._is_v1 and cgroups.find_tree()))
         self._quotas: dict[str, Quota] = {}
         self._chains: dict[str, list[Quota]] = {}
         self._v1_paths: dict[int, str] = {}

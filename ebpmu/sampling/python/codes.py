@@ -7,8 +7,8 @@ from ebpmu.bpf import abi
 from ebpmu.bpf.layout import struct_of
 from ebpmu.bpf.objects import array_map
 from ebpmu.model.frames import PYTHON_MODULE, Frame, Module
+from ebpmu.perf.bpf_ring_buffer import RingBuffer
 from ebpmu.sampling.python.line_table import line_at
-from ebpmu.sampling.python.ring_buffer import RingBuffer
 
 RING_BYTES = 2 << 20
 _GENERATION_BYTES = 8 << 20

@@ -1,7 +1,6 @@
 """Tells BPF which processes have an interpreter, and where."""
 
 import errno
-import os
 import struct
 import time
 from contextlib import suppress
@@ -10,7 +9,7 @@ from itertools import count
 from ebpmu.bpf import abi
 from ebpmu.bpf.objects import Map, array_map
 from ebpmu.host import uapi
-from ebpmu.host.processes import process_lives
+from ebpmu.host.processes import pid_namespace_of, process_lives
 from ebpmu.host.syscalls import address_of, bpf
 from ebpmu.host.targets import processes_of
 from ebpmu.model.sideband import ForkRecord, MmapRecord, SidebandRecord
@@ -22,7 +21,6 @@ from ebpmu.symbols.process.code_mappings import CodeMapping
 MAX_PROCESSES = 4096
 _MAX_BUILDS = 1024
 _MAX_REMEMBERED = 1 << 16
-_MINORBITS = 20
 _PID = struct.Struct("I")
 _RECORD = abi.python_interpreter
 
@@ -168,10 +166,9 @@ class PythonProcesses:
     def _add(self, pid: int, inherited: bytes) -> None:
         record = bytearray(inherited)
         with suppress(OSError):
-            namespace = os.stat(f"/proc/{pid}/ns/pid")
-            device = os.major(namespace.st_dev) << _MINORBITS | os.minor(namespace.st_dev)
-            _RECORD.namespace_device.write(record, device)
-            _RECORD.namespace_inode.write(record, namespace.st_ino)
+            namespace = pid_namespace_of(pid)
+            _RECORD.namespace_device.write(record, namespace.device)
+            _RECORD.namespace_inode.write(record, namespace.inode)
         try:
             self._map.update(_PID.pack(pid), bytes(record))
         except OSError as error:

@@ -118,9 +118,10 @@ class CopiedStacks:
     def notes(self) -> list[str]:
         notes = self.unwinder.notes()
         if self._estimated > _NOTABLE_SHARE * self._samples:
+            # It is a share, since `sharing` takes one sample's stack at each of its breakpoints.
             notes.append(
-                f"samples came faster than stacks could be unwound, so the stacks of {self._estimated:,} of "
-                f"{self._samples:,} are estimated from others of the same thread; lower -F or raise -c"
+                f"samples came faster than stacks could be unwound, so {self._estimated / self._samples:.0%} "
+                "of the stacks are estimated from others of the same thread; lower -F or raise -c"
             )
         return notes
 

@@ -41,11 +41,16 @@ def only_tasks(counts: Counts, fits: TaskTest) -> Counts:
     # Where none of them ran, the places must still tell how finely tasks are kept.
     level = (counts.schema.by.task_key and counts.schema.by.scope) or "socket"
     unused = {place.widened_to(level): CpuTotals(empty, empty, empty) for place in counts.cpus}
+    # These get rows now, which a whole machine's sleepers lack. The leader names a process.
+    leaders_last = sorted(sleepers, key=lambda each: each.tid == each.pid)
+    asleep = {each.process: process_of(each, None) for each in leaders_last}
     return replace(
         counts,
+        processes=asleep | counts.processes,
         schema=replace(counts.schema, whole_machine=False),
         threads=threads,
         sleepers=sleepers,
+        unfiltered_cpu_ns=counts.sum_of("targets", "overflow").cpu_ns,
         cpus=unused | cpus,
         delays={pair: ns for pair, ns in counts.delays.items() if pair[0].key in keys},
     )
@@ -103,7 +108,7 @@ class StoredPast:
             usage = sum_usage(empty, (part for each in own.cpus for part in each[:parts]))
             idle_ns = sum(each.others[CPU_NS] for each in own.cpus) if run.schema.whole_machine else 0
         sums = (sum(each[-1] for _, each in pairs), *NO_WAITS[1:])
-        waits = RowWaits(sums, has_losses=lacks_waits(entry.head.lost))
+        waits = RowWaits(sums, has_losses=lacks_waits(entry.head.lost), has_quotas=run.schema.has_quotas)
         exits = {thread.process: each.comm for (thread, each), _ in pairs if each and each.exited}
         total = RowData(layout.with_losses(entry.head.lost, entry.head.seconds), usage, waits=waits)
         own_fields = entry.end, entry.head.seconds, total, idle_ns, array("Q", exits), tuple(exits.values())
