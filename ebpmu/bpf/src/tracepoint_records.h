@@ -34,7 +34,7 @@ struct hits {
 	u32 pid;
 };
 
-/* Saves a thread that repeats an event the hash lookup. Its count is in addition to the hash's of that key. */
+/* Saves a thread that repeats an event the hash lookup. Python adds its count to the hash's and the total. */
 struct cached_hits {
 	struct hit_key key;
 	struct hits hits;

@@ -20,20 +20,33 @@ DECLARE_MAP(hits_1);
 #include "current_target.h"
 #include "system_calls.h"
 
-INLINE int add_to_hash(u64 buffer, const struct hit_key *key, const struct hits *more)
+INLINE struct hit_totals *totals_of(struct tracepoint_cpu *cpu, u64 buffer, u64 slot)
+{
+	OPAQUE(buffer);
+	OPAQUE(slot);
+	return &cpu->totals[buffer & 1][slot % MAX_TRACEPOINTS];
+}
+
+/* Returns whether the hash had room. */
+INLINE int add_to_hash(struct tracepoint_cpu *cpu, u64 buffer, const struct hit_key *key, const struct hits *more)
 {
 	void *map = buffer ? MAP(hits_1) : MAP(hits_0);
 	struct hits *hits = k_bpf_map_lookup_elem(map, key);
+	struct hit_totals *totals = totals_of(cpu, buffer, key->slot);
 
 	if (!hits) {
 		struct hits none = {0, more->process, more->tid, more->pid};
 
 		k_bpf_map_update_elem(map, key, &none, BPF_NOEXIST);
 		hits = k_bpf_map_lookup_elem(map, key);
-		if (!hits)
-			return 0;
+	}
+	if (!hits) {
+		__sync_fetch_and_add(&totals->unattributed, more->count);
+		count_loss(LOSS_MAP_FULL);
+		return 0;
 	}
 	__sync_fetch_and_add(&hits->count, more->count);
+	__sync_fetch_and_add(&totals->targets, more->count);
 	return 1;
 }
 
@@ -44,13 +57,14 @@ INLINE int is_same_key(const struct hit_key *a, const struct hit_key *b)
 }
 
 /* Only a key that is in the hash gets cached, so there is room for its count when another takes its place. */
-INLINE int add_to_thread(struct tracepoint_cpu *cpu, u64 scope, u64 buffer, const struct task *task, u32 slot,
-			 u64 amount)
+INLINE void add_to_thread(struct tracepoint_cpu *cpu, u64 scope, u64 buffer, const struct task *task, u32 slot,
+			  u64 amount)
 {
 	struct hit_key key = {.cgroup = k_bpf_get_current_cgroup_id(), .scope = scope, .slot = slot};
 	struct hits hits = {amount, task->process, task->tid, task->pid};
 	u64 index = (task->thread * HASH_MULTIPLIER >> 32) + slot;
 	struct cached_hits *cached;
+	int is_alone;
 
 	if (settings.names_tasks) {
 		key.thread = task->thread;
@@ -58,23 +72,20 @@ INLINE int add_to_thread(struct tracepoint_cpu *cpu, u64 scope, u64 buffer, cons
 	} else {
 		key.thread = k_bpf_get_smp_processor_id(); /* or all CPUs would write one cache line */
 	}
-	/* The cache is left to a program that finds no other at work, so it needs no atomics. */
-	if (cpu->writers != 1)
-		return add_to_hash(buffer, &key, &hits);
 	OPAQUE(index);
 	cached = &cpu->cached[buffer & 1][index % (1 << CACHED_HITS_BITS)];
-	if (is_same_key(&cached->key, &key)) {
+	/* The cache is left to a program that finds no other at work, so it needs no atomics. */
+	is_alone = cpu->writers == 1;
+	FENCE();
+	if (is_alone && is_same_key(&cached->key, &key)) {
 		cached->hits.count += amount;
-		return 1;
+	} else if (add_to_hash(cpu, buffer, &key, &hits) && is_alone) {
+		if (cached->hits.count)
+			add_to_hash(cpu, buffer, &cached->key, &cached->hits);
+		hits.count = 0;
+		cached->hits = hits;
+		cached->key = key;
 	}
-	if (!add_to_hash(buffer, &key, &hits))
-		return 0;
-	if (cached->hits.count)
-		add_to_hash(buffer, &cached->key, &cached->hits);
-	hits.count = 0;
-	cached->hits = hits;
-	cached->key = key;
-	return 1;
 }
 
 INLINE int count_hit(u32 slot, u64 amount)
@@ -82,7 +93,6 @@ INLINE int count_hit(u32 slot, u64 amount)
 	u32 number = k_bpf_get_smp_processor_id();
 	struct tracepoint_cpu *cpu = k_bpf_map_lookup_elem(MAP(tracepoint_cpus), &number);
 	struct cpu_state *counting = k_bpf_map_lookup_elem(MAP(cpus), &number);
-	struct hit_totals *totals;
 	struct task task = {};
 	u64 buffer;
 
@@ -91,18 +101,12 @@ INLINE int count_hit(u32 slot, u64 amount)
 	/* Python empties a buffer only after a flush has moved the CPU to the other, and has then seen no writer. */
 	__sync_fetch_and_add(&cpu->writers, 1);
 	FENCE();
-	buffer = counting->buffer & 1;
-	OPAQUE(slot);
-	totals = &cpu->totals[buffer][slot % MAX_TRACEPOINTS];
+	buffer = counting->buffer;
 	OPAQUE(buffer);
-	if (!k_bpf_get_current_pid_tgid() || !is_current_a_target(&task))
-		__sync_fetch_and_add(&totals->others, amount);
-	else if (add_to_thread(cpu, counting->scope, buffer, &task, slot, amount))
-		__sync_fetch_and_add(&totals->targets, amount);
-	else {
-		__sync_fetch_and_add(&totals->unattributed, amount);
-		count_loss(LOSS_MAP_FULL);
-	}
+	if (k_bpf_get_current_pid_tgid() && is_current_a_target(&task))
+		add_to_thread(cpu, counting->scope, buffer, &task, slot, amount);
+	else
+		__sync_fetch_and_add(&totals_of(cpu, buffer, slot)->others, amount);
 	FENCE();
 	__sync_fetch_and_add(&cpu->writers, -1);
 	return 0;

@@ -33,8 +33,9 @@ class TracepointMeter:
     def add_hits(self, drained: Drained) -> Drained:
         programs = self._programs
         lost = Counter[str]({Loss.SKIPPED_HOOKS: programs.settle() + programs.take_skipped()})
-        threads, cpus = self._threads_with(list(programs.take_hits()), drained.threads), dict(drained.cpus)
-        for cpu, sums in programs.take_totals():
+        hits, sums_by_cpu = programs.take_hits()
+        threads, cpus = self._threads_with(hits, drained.threads), dict(drained.cpus)
+        for cpu, sums in sums_by_cpu.items():
             if (place := self._place_of(cpu)) in cpus or any(sums):
                 totals = cpus.get(place, CpuTotals(self._empty, self._empty, self._empty))
                 parts = (enumerate(sums[part :: len(totals)]) for part in range(len(totals)))

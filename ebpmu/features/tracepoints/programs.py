@@ -1,7 +1,7 @@
 """Sets up the programs of tracepoints.bpf.c, and empties their maps."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ _KEY = struct_of(
 )
 _HITS = struct_of(abi.hits.SIZE, abi.hits.count, abi.hits.process, abi.hits.tid, abi.hits.pid)
 _CACHED = struct.Struct(_KEY.format + _HITS.format.removeprefix("="))
-_NO_CACHED = bytes(_CACHED.size << abi.CACHED_HITS_BITS)
+_NO_CACHE = bytes(_CACHED.size << abi.CACHED_HITS_BITS)
 _EVENTS_A_THREAD = 4
 
 
@@ -109,27 +109,34 @@ class TracepointPrograms:
     def _has_writers(self, cpu: int) -> bool:
         return any(_CPU.writers.read(self._cpus, base=cpu * _CPU.SIZE))
 
-    def take_hits(self) -> Iterator[Hits]:
-        """Yields the sums of the hash, and then those of each CPU's cache, which add to them."""
-        buffer = self._counting.drained_buffer
-        for keys, values in self._hits[buffer].take_all():
-            for key, value in zip(_KEY.iter_unpack(keys), _HITS.iter_unpack(values), strict=True):
-                yield Hits._make(key + value)
-        for cpu in self._counting.started_cpus:
-            start = cpu * _CPU.SIZE + _CPU.cached.offset + buffer * len(_NO_CACHED)
-            if (cached := self._cpus[start : start + len(_NO_CACHED)]) != _NO_CACHED:
-                self._cpus[start : start + len(cached)] = _NO_CACHED
-                yield from (hits for hits in map(Hits._make, _CACHED.iter_unpack(cached)) if hits.amount)
+    def take_hits(self) -> tuple[list[Hits], dict[int, list[int]]]:
+        """Returns the threads' sums, and for each CPU the fields of struct hit_totals, slot after slot.
 
-    def take_totals(self) -> Iterator[tuple[int, tuple[int, ...]]]:
-        """Yields each CPU with the fields of struct hit_totals, slot after slot."""
-        offset = (
-            _CPU.totals.offset + self._counting.drained_buffer * abi.MAX_TRACEPOINTS * abi.hit_totals.SIZE
-        )
+        A thread can have several sums of one event.
+        """
+        buffer, totals = self._counting.drained_buffer, {}
+        hits = [
+            Hits._make(key + value)
+            for keys, values in self._hits[buffer].take_all()
+            for key, value in zip(_KEY.iter_unpack(keys), _HITS.iter_unpack(values), strict=True)
+        ]
+        totals_at = _CPU.totals.offset + buffer * abi.MAX_TRACEPOINTS * abi.hit_totals.SIZE
         for cpu in self._counting.started_cpus:
-            start = cpu * _CPU.SIZE + offset
-            yield cpu, self._totals.unpack_from(self._cpus, start)
-            self._cpus[start : start + self._totals.size] = bytes(self._totals.size)
+            totals[cpu] = list(self._totals.unpack(self._take(cpu, totals_at, self._totals.size)))
+            cache = self._take(cpu, _CPU.cached.offset + buffer * len(_NO_CACHE), len(_NO_CACHE))
+            for cached in map(Hits._make, _CACHED.iter_unpack(cache)) if cache != _NO_CACHE else ():
+                if cached.amount:
+                    hits.append(cached)
+                    totals[cpu][(cached.slot * abi.hit_totals.SIZE + abi.hit_totals.targets.offset) // 8] += (
+                        cached.amount
+                    )
+        return hits, totals
+
+    def _take(self, cpu: int, offset: int, size: int) -> bytes:
+        """Returns a part of the CPU's struct, and clears it."""
+        start = cpu * _CPU.SIZE + offset
+        taken, self._cpus[start : start + size] = self._cpus[start : start + size], bytes(size)
+        return taken
 
     def take_skipped(self) -> int:
         before, self._skipped = self._skipped, sum(each.skipped_runs() for each in self._programs.values())
