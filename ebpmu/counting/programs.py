@@ -121,6 +121,7 @@ class CountingPrograms:
         hooks = [name for name in _TRACEPOINTS if needed.get(name, True)]
         self.target_settings = target_settings(plan, namespace)
         self.target_maps = {name: self._maps[name] for name in _TARGET_MAPS}
+        self.cache_maps = {name: self._maps[name] for name in ("task_cache", "fast_slots")}
         settings = self.target_settings | counting_settings(plan, kinds, has_times)
         request = LoadRequest(_SOURCE, abi.counting_settings, settings, self._maps, [*hooks, "flush"])
         self.backend, self._programs = loaders.load(request, plan.backend, resources)

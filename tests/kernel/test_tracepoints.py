@@ -97,6 +97,20 @@ def test_calls_stay_with_their_name_cgroup_and_cpu(puppet, new_cgroup):
     assert _getpids(interval, "cpu", "cpu") == by_cpu
 
 
+def test_a_task_with_a_fast_slot_keeps_its_calls_apart_by_name_and_cgroup(puppet, new_cgroup):
+    first, second = new_cgroup("first"), new_cgroup("second")
+    puppet.do(f"cpu {CPUS[0]} name before cgroup {first.folder}")
+    busy = "times 30 nap 1 getpid {} end".format  # so many switches get it a fast slot
+    with library.Session(ENTRIES, pid=puppet.pid) as counting:
+        puppet.do(f"{busy(1)} name after {busy(10)} name before {busy(100)}")
+        (second.folder / "cgroup.procs").write_text(str(puppet.pid))
+        puppet.do(f"{busy(1000)} cgroup {first.folder} {busy(10_000)}")
+        interval = counting.read()
+    assert _getpids(interval, "comm", "comm") == {"before": 30 * 11_101, "after": 30 * 10}
+    assert sorted(_getpids(interval, "cgroup", "cgroup").values()) == [30 * 1000, 30 * 10_111]
+    assert interval.totals[GETPID] == 30 * 11_111
+
+
 def test_hits_without_room_go_to_the_overflow_and_are_reported(puppet):
     with library.Session(ENTRIES, pid=puppet.pid, max_threads=2) as counting:
         puppet.do("times 30 fork getpid 100 end end")

@@ -38,6 +38,7 @@ struct hits {
 struct cached_hits {
 	struct hit_key key;
 	struct hits hits;
+	u64 fast_slot_word;
 };
 
 struct hit_totals {

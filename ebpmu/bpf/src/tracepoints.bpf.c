@@ -17,6 +17,7 @@ DECLARE_MAP(hits_0);
 DECLARE_MAP(hits_1);
 
 #include "tasks.h"
+#include "task_cache.h"
 #include "current_target.h"
 #include "system_calls.h"
 
@@ -56,35 +57,78 @@ INLINE int is_same_key(const struct hit_key *a, const struct hit_key *b)
 	       a->name[1] == b->name[1];
 }
 
-/* Only a key that is in the hash gets cached, so there is room for its count when another takes its place. */
-INLINE void add_to_thread(struct tracepoint_cpu *cpu, u64 scope, u64 buffer, const struct task *task, u32 slot,
-			  u64 amount)
+/*
+ * Only a key that is in the hash gets cached, so there is room for its count when another takes its place.
+ * Returns whether `cached`, which may be null, now has the task's key.
+ */
+INLINE int add_to_thread(struct tracepoint_cpu *cpu, u64 buffer, struct cached_hits *cached, const struct task *task,
+			 struct hit_key *key, u64 amount)
 {
-	struct hit_key key = {.cgroup = k_bpf_get_current_cgroup_id(), .scope = scope, .slot = slot};
 	struct hits hits = {amount, task->process, task->tid, task->pid};
-	u64 index = (task->thread * HASH_MULTIPLIER >> 32) + slot;
-	struct cached_hits *cached;
-	int is_alone;
 
+	key->cgroup = k_bpf_get_current_cgroup_id();
 	if (settings.names_tasks) {
-		key.thread = task->thread;
-		k_bpf_get_current_comm(key.name, sizeof(key.name));
+		key->thread = task->thread;
+		k_bpf_get_current_comm(key->name, sizeof(key->name));
 	} else {
-		key.thread = k_bpf_get_smp_processor_id(); /* or all CPUs would write one cache line */
+		key->thread = k_bpf_get_smp_processor_id(); /* or all CPUs would write one cache line */
 	}
-	OPAQUE(index);
-	cached = &cpu->cached[buffer & 1][index % (1 << CACHED_HITS_BITS)];
-	/* The cache is left to a program that finds no other at work, so it needs no atomics. */
-	is_alone = cpu->writers == 1;
-	FENCE();
-	if (is_alone && is_same_key(&cached->key, &key)) {
+	if (cached && is_same_key(&cached->key, key)) {
 		cached->hits.count += amount;
-	} else if (add_to_hash(cpu, buffer, &key, &hits) && is_alone) {
-		if (cached->hits.count)
-			add_to_hash(cpu, buffer, &cached->key, &cached->hits);
-		hits.count = 0;
-		cached->hits = hits;
-		cached->key = key;
+		return 1;
+	}
+	if (!add_to_hash(cpu, buffer, key, &hits) || !cached)
+		return 0;
+	if (cached->hits.count)
+		add_to_hash(cpu, buffer, &cached->key, &cached->hits);
+	hits.count = 0;
+	cached->hits = hits;
+	cached->key = *key;
+	return 1;
+}
+
+/* The cache is left to a program that finds no other at work, so it needs no atomics. Any other gets null. */
+INLINE struct cached_hits *cached_hits_of(struct tracepoint_cpu *cpu, u64 buffer, u64 pointer, u32 slot)
+{
+	u64 index = hash_index(pointer, CACHED_HITS_BITS) + slot;
+
+	if (cpu->writers != 1)
+		return 0;
+	OPAQUE(index);
+	return &cpu->cached[buffer & 1][index % (1 << CACHED_HITS_BITS)];
+}
+
+/*
+ * A task that has a fast slot is a target, and loses the slot when its name or cgroup changes. So while this
+ * returns the same word, its key is the same. It returns 0 for a task without one.
+ */
+INLINE u64 fast_slot_word(const struct cpu_state *counting, u64 pointer)
+{
+	struct cache_entry *entry = cache_entry_of(pointer);
+	u64 word = cache_word(pointer, counting->stamp, cache_generation());
+
+	return entry && entry->slot == word ? word : 0;
+}
+
+INLINE void charge_hit(struct tracepoint_cpu *cpu, const struct cpu_state *counting, u32 slot, u64 amount)
+{
+	u64 pointer = k_bpf_get_current_task(), buffer = counting->buffer, word;
+	struct cached_hits *cached;
+
+	OPAQUE(buffer);
+	word = fast_slot_word(counting, pointer);
+	cached = cached_hits_of(cpu, buffer, pointer, slot);
+	FENCE();
+	if (cached && word && cached->fast_slot_word == word && cached->key.slot == slot) {
+		cached->hits.count += amount;
+	} else {
+		struct hit_key key = {.scope = counting->scope, .slot = slot};
+		struct task task = {};
+
+		if (!k_bpf_get_current_pid_tgid() || !is_current_a_target(&task))
+			__sync_fetch_and_add(&totals_of(cpu, buffer, slot)->others, amount);
+		else if (add_to_thread(cpu, buffer, cached, &task, &key, amount))
+			cached->fast_slot_word = word;
 	}
 }
 
@@ -93,20 +137,13 @@ INLINE int count_hit(u32 slot, u64 amount)
 	u32 number = k_bpf_get_smp_processor_id();
 	struct tracepoint_cpu *cpu = k_bpf_map_lookup_elem(MAP(tracepoint_cpus), &number);
 	struct cpu_state *counting = k_bpf_map_lookup_elem(MAP(cpus), &number);
-	struct task task = {};
-	u64 buffer;
 
 	if (!cpu || !counting || !counting->counting)
 		return 0;
 	/* Python empties a buffer only after a flush has moved the CPU to the other, and has then seen no writer. */
 	__sync_fetch_and_add(&cpu->writers, 1);
 	FENCE();
-	buffer = counting->buffer;
-	OPAQUE(buffer);
-	if (k_bpf_get_current_pid_tgid() && is_current_a_target(&task))
-		add_to_thread(cpu, counting->scope, buffer, &task, slot, amount);
-	else
-		__sync_fetch_and_add(&totals_of(cpu, buffer, slot)->others, amount);
+	charge_hit(cpu, counting, slot, amount);
 	FENCE();
 	__sync_fetch_and_add(&cpu->writers, -1);
 	return 0;

@@ -24,7 +24,7 @@ _KEY = struct_of(
     abi.hit_key.SIZE, abi.hit_key.thread, abi.hit_key.cgroup, abi.hit_key.scope, abi.hit_key.slot, _NAME
 )
 _HITS = struct_of(abi.hits.SIZE, abi.hits.count, abi.hits.process, abi.hits.tid, abi.hits.pid)
-_CACHED = struct.Struct(_KEY.format + _HITS.format.removeprefix("="))
+_CACHED = struct.Struct(f"{_KEY.format}{_HITS.format[1:]}{abi.cached_hits.SIZE - _KEY.size - _HITS.size}x")
 _NO_CACHE = bytes(_CACHED.size << abi.CACHED_HITS_BITS)
 _EVENTS_A_THREAD = 4
 
@@ -77,11 +77,15 @@ class TracepointPrograms:
                 struct.pack_into("H", table, at, slot + 1)
                 attachments[name] = hook.tracepoint
         allow_descriptors(2 * len(attachments))
-        maps = counting.target_maps | {
-            "cpus": counting.cpu_states.map,
-            "tracepoint_cpus": cpus,
-            "call_slots": call_slots,
-        }
+        maps = (
+            counting.target_maps
+            | counting.cache_maps
+            | {
+                "cpus": counting.cpu_states.map,
+                "tracepoint_cpus": cpus,
+                "call_slots": call_slots,
+            }
+        )
         maps |= {f"hits_{buffer}": map_ for buffer, map_ in enumerate(self._hits)}
         settings = counting.target_settings | {
             "is_arm": self._machine.is_arm,
