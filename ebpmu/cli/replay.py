@@ -116,7 +116,7 @@ def _require_rows(counts: Counts, by: Grouping) -> None:
 
 
 def _documents(options: argparse.Namespace, by: Grouping, past: StoredPast) -> Iterator[str]:
-    is_first, has_rows = True, False
+    is_first, has_tasks = True, False
     for entry in _entries(past):
         if counts := past.counts_at(entry):
             _require_rows(counts, by)
@@ -129,12 +129,12 @@ def _documents(options: argparse.Namespace, by: Grouping, past: StoredPast) -> I
                 column = sort_column(columns, None)  # a later run has other events
             rows, gap = sorted_rows(counts.rows(str(by)), column), past.gap_beside(entry, -1)
             yield json_line(interval_document(counts, rows, by=by) | {"gap": gap and gap_fields(*gap)})
-            is_first, has_rows = False, has_rows or bool(rows)
-    _tell_if_none_matched(past, has_rows)
+            is_first, has_tasks = False, has_tasks or _has_tasks(counts)
+    _tell_if_none_matched(past, has_tasks)
 
 
 def _frames(options: argparse.Namespace, by: Grouping, past: StoredPast, width: int | None) -> Iterator[str]:
-    view, has_rows = None, False
+    view, has_tasks = None, False
     for entry in _entries(past):
         if not (interval := past.summary_at(entry)):
             continue
@@ -145,8 +145,8 @@ def _frames(options: argparse.Namespace, by: Grouping, past: StoredPast, width: 
             if not is_first:
                 view.show(interval)
             yield ("" if is_first else "\n") + plain_frame(view, width)
-            has_rows = has_rows or bool(view.rows)
-    _tell_if_none_matched(past, has_rows)
+            has_tasks = has_tasks or _has_tasks(view.counts)
+    _tell_if_none_matched(past, has_tasks)
 
 
 def _entries(past: StoredPast) -> Iterator[Entry]:
@@ -154,8 +154,13 @@ def _entries(past: StoredPast) -> Iterator[Entry]:
     return past.entries()
 
 
-def _tell_if_none_matched(past: StoredPast, has_rows: bool) -> None:
-    if past.tasks and not has_rows:
+def _has_tasks(counts: Counts | None) -> bool:
+    """Rows do not tell that, since a socket has one even if nothing ran there."""
+    return bool(counts and (counts.threads or counts.sleepers))
+
+
+def _tell_if_none_matched(past: StoredPast, has_tasks: bool) -> None:
+    if past.tasks and not has_tasks:
         tell(f"no task in these intervals has the {past.chosen}")
 
 

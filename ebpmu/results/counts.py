@@ -91,6 +91,8 @@ class Counts:
     """The slices in which the kernel hid a switch were this long, so no more time is in a wrong row."""
     unfiltered_cpu_ns: int = 0
     """If a replay has left out some tasks, it is the CPU time with them, since the losses are of all."""
+    unfiltered_threads: Sequence[ThreadUsage] = field(repr=False, default=())
+    """It then has all the threads, to name those that held a CPU."""
     delays: Delays = field(repr=False, default_factory=dict)
     sleepers: Sequence[ThreadUsage] = field(repr=False, default=())
     """These threads have not run, and were blocked for `slept_ns`. Their `usage` is ignored."""
@@ -175,7 +177,8 @@ class Counts:
         # On a whole machine a thread that has slept throughout has no row, and is in no other's.
         sleepers = () if by.task_key == "thread" and self.schema.whole_machine else self.sleepers
         io_waits = self.io_waits if self.schema.has_io_waits else None
-        times = self.threads, self.processes, self.delays, sleepers, self.slept_ns, io_waits
+        threads = self.unfiltered_threads or self.threads
+        times = threads, self.processes, self.delays, sleepers, self.slept_ns, io_waits
         return WaitsByRow(Waited(*times, lacks_waits(self.lost), self.schema.has_quotas), by)
 
     def _scope_rows(self, level: str | None) -> Iterator[RowData]:

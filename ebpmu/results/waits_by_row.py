@@ -25,7 +25,7 @@ from ebpmu.results.waits import Delay, Holder, RowWaits
 class Waited(NamedTuple):
     """Has the members of a `Counts` that tell of waits."""
 
-    threads: list[ThreadUsage]
+    threads: Sequence[ThreadUsage]
     processes: Mapping[int, Process]
     delays: Delays
     sleepers: Sequence[ThreadUsage]

@@ -15,7 +15,7 @@ from ebpmu.capture.reading import read_capture
 from ebpmu.cli.commands import top
 from ebpmu.cli.replay import _open
 from ebpmu.errors import UsageError
-from ebpmu.model.counts import CPU_NS
+from ebpmu.model.counts import CPU_NS, Task
 from ebpmu.results.columns import columns_of
 from ebpmu.results.row import Layout
 from ebpmu.ui import seeking, state
@@ -312,7 +312,11 @@ def test_a_loss_is_a_share_of_all_cpu_time_whatever_the_filter(tmp_path):
         assert "6.0% of all CPU time" in screen(view_of(tmp_path, **tasks), width=300)
 
 
-def test_a_filter_gives_a_row_to_a_process_that_slept_throughout(tmp_path):
+@pytest.mark.parametrize(
+    ("chosen", "threads"),
+    [(("-p", DB.pid), 2), (("--comm", DB.comm), 2), (("--comm", "worker"), 1), (("-t", 77), 1)],
+)
+def test_a_filter_gives_a_row_to_a_process_that_slept_throughout(tmp_path, chosen, threads):
     interval = part(0, [WEB, DB])
     web, db = interval.counts.threads
     worker = db._replace(thread=77, tid=77, comm="worker")
@@ -320,5 +324,39 @@ def test_a_filter_gives_a_row_to_a_process_that_slept_throughout(tmp_path):
     counts = replace(counts, processes={WEB.pid: counts.processes[WEB.pid]})
     with recording(tmp_path) as recorder:
         recorder.add(replace(interval, counts=counts, bins=[]))
-    ((row,),) = (each["rows"] for each in documents(tmp_path, "-p", DB.pid))
-    assert (row["pid"], row["comm"], row["waits"]["blocked_ns"]) == (DB.pid, DB.comm, 10_000 * MS)
+    ((row,),) = (each["rows"] for each in documents(tmp_path, *chosen))
+    assert (row["pid"], row["comm"], row["waits"]["blocked_ns"]) == (DB.pid, DB.comm, threads * 5000 * MS)
+
+
+def test_a_filter_leaves_the_threads_that_held_the_cpu_as_they_are(tmp_path):
+    interval = part(0, [WEB, DB])
+    web, db = interval.counts.threads
+    worker = db._replace(thread=77, tid=77, comm="new name", exited=True)
+    waiter, holder = (
+        Task(each.thread, each.process, each.tid, each.pid, comm, each.cgroup, each.place, None, None)
+        for each, comm in ((web, web.comm), (worker, "old name"))
+    )
+    counts = replace(interval.counts, threads=[web, db, worker], delays={(waiter, holder): 40 * MS})
+    with recording(tmp_path) as recorder:
+        recorder.add(replace(interval, counts=counts, bins=[]))
+    for chosen in (), ("-p", WEB.pid):
+        (document,) = documents(tmp_path, "-H", *chosen)
+        ((held,),) = (each["waits"]["delayed_by"] for each in document["rows"] if each["pid"] == WEB.pid)
+        assert (held["comm"], held["exited"], held["ns"]) == ("new name", True, 40 * MS)
+
+
+def test_throttling_has_no_peak_where_quotas_could_not_be_read(tmp_path):
+    with recording(tmp_path) as recorder:
+        for interval in part(0, [WEB]), part(5, [WEB]):
+            schema = replace(interval.counts.schema, has_quotas=False)
+            recorder.add(replace(interval, counts=replace(interval.counts, schema=schema)))
+    for tasks in {}, {"pid": str(WEB.pid)}:
+        view = view_of(tmp_path, sort="throttled", **tasks)
+        after(view, "w", "P")
+        assert "THROTTLED is n/a" in view.message
+
+
+@pytest.mark.parametrize("form", ["-b", "--json"])
+def test_a_filter_that_fits_nothing_is_told_of_in_rows_by_socket_too(folder, form):
+    result = ebpmu("top", "--replay", folder, form, "--time", "..10s", "--by", "socket", "--comm", "wbe")
+    assert "no task in these intervals has the name wbe" in result.stderr

@@ -88,7 +88,8 @@ def _stretches(options: argparse.Namespace, chosen: Filter) -> tuple[Profile, Pr
         old = _filtered(path, chosen._replace(time=options.old_time), may_lack_code=True)
         return old, _filtered(path, chosen, may_lack_code=bool(old.bins))
     if not chosen.time:
-        raise UsageError("say which stretch of the history to compare with the time before it: --time 14:02")
+        other = "that of --old-time" if options.old_time else "the time before it"
+        raise UsageError(f"say which stretch of the history to compare with {other}: --time 14:02")
     from ebpmu.cli.history_reading import read_two_stretches
 
     return read_two_stretches(path, chosen, options.old_time or options.before or _DEFAULT_BEFORE_SECONDS)

@@ -71,7 +71,7 @@ class PeakSearch:
                 columns = self._past.columns_of(run.schema) if run else {}
             previous, head = entry, entry.head
             if run and not is_too_short(entry, run):
-                waits = RowWaits(head.waits) if self._column in WAIT_COLUMNS else None
+                waits = RowWaits(head.waits, has_quotas=run.schema.has_quotas)
                 total = RowData(run.schema.layout, head.usage, waits=waits)
                 yield entry, Summary(0, head.time, head.seconds, total, 0, (), (), columns).rate(self._column)
 

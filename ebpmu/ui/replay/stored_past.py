@@ -28,9 +28,17 @@ _CACHED_SUMMARIES, _CACHED_SCHEMAS, _CACHED_TASKS = 1024, 4, 8192
 _MOST_NOTES = 2
 
 
+def _with_sleeping_processes(counts: Counts) -> dict[int, Process]:
+    """A whole machine's history describes no process that slept throughout, so its leader names it."""
+    members = {each.process: each for each in counts.sleepers}
+    members |= {each.process: each for each in counts.sleepers if each.tid == each.pid}
+    return {serial: process_of(each, None) for serial, each in members.items()} | counts.processes
+
+
 def only_tasks(counts: Counts, fits: TaskTest) -> Counts:
     """Returns the interval as it would be had only these tasks been the target."""
-    threads, sleepers = (fitting(own, counts.processes, fits) for own in (counts.threads, counts.sleepers))
+    processes = _with_sleeping_processes(counts)
+    threads, sleepers = (fitting(own, processes, fits) for own in (counts.threads, counts.sleepers))
     keys, empty = {each.key for each in threads}, counts.schema.empty
     cpus = {
         place: CpuTotals(
@@ -41,16 +49,14 @@ def only_tasks(counts: Counts, fits: TaskTest) -> Counts:
     # Where none of them ran, the places must still tell how finely tasks are kept.
     level = (counts.schema.by.task_key and counts.schema.by.scope) or "socket"
     unused = {place.widened_to(level): CpuTotals(empty, empty, empty) for place in counts.cpus}
-    # These get rows now, which a whole machine's sleepers lack. The leader names a process.
-    leaders_last = sorted(sleepers, key=lambda each: each.tid == each.pid)
-    asleep = {each.process: process_of(each, None) for each in leaders_last}
     return replace(
         counts,
-        processes=asleep | counts.processes,
+        processes=processes,
         schema=replace(counts.schema, whole_machine=False),
         threads=threads,
         sleepers=sleepers,
-        unfiltered_cpu_ns=counts.sum_of("targets", "overflow").cpu_ns,
+        unfiltered_cpu_ns=counts.unfiltered_cpu_ns or counts.sum_of("targets", "overflow").cpu_ns,
+        unfiltered_threads=counts.unfiltered_threads or counts.threads,
         cpus=unused | cpus,
         delays={pair: ns for pair, ns in counts.delays.items() if pair[0].key in keys},
     )
