@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import time
 from collections import Counter
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -10,9 +11,11 @@ from pathlib import Path
 import pytest
 
 from ebpmu.counting.plan import CountingOptions
+from ebpmu.features.off_cpu.programs import OffCpuPrograms
 from ebpmu.features.off_cpu.source import off_cpu_samples
 from ebpmu.host.processes import thread_count
 from ebpmu.host.targets import find_target
+from ebpmu.model.counts import OLDER_THAN_SESSION
 from ebpmu.sampling.config import Request
 from ebpmu.sampling.cpu_samples import trace_plan
 from ebpmu.sampling.tracer import Tracer
@@ -253,6 +256,32 @@ def test_a_thread_that_falls_asleep_while_the_programs_load_is_blocked(puppet):
         tracer.start()
         tracer.stop()
         assert {each.event for each in tracer.take_part().bins} == {OFF_CPU}
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_a_thread_that_exits_while_the_last_stacks_are_read_keeps_its_times(puppet, monkeypatch, has_run):
+    def freeze_after_its_exit(programs, freeze=OffCpuPrograms.freeze):
+        puppet.process.kill()
+        puppet.process.wait()
+        wait_until(lambda: OLDER_THAN_SESSION | puppet.pid not in programs.last_waits())
+        freeze(programs)
+
+    monkeypatch.setattr(OffCpuPrograms, "freeze", freeze_after_its_exit)
+    request, target = Request(None, stacks=True), find_target(puppet.pid, *[None] * 7, True, False)
+    plan = trace_plan("faults", request, target, CountingOptions(wait_events=True))
+    schedstat(puppet.pid)
+    began_ns = time.monotonic_ns()
+    tracer = Tracer(plan, "puppet", [off_cpu_samples(request)])
+    with closing(tracer.collector):
+        tracer.start()
+        time.sleep(0.6)  # a wait that counts twice must outweigh the start and the end
+        if has_run:
+            puppet.do("spin 1")
+            schedstat(puppet.pid)
+            tracer.collect()
+        tracer.stop()
+        traced_ns, bins = time.monotonic_ns() - began_ns, tracer.take_part().bins
+    assert 0 < sum(each.weight for each in bins if each.event in WAITS) <= traced_ns
 
 
 @pytest.mark.parametrize("python", interpreters())

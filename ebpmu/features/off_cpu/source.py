@@ -9,7 +9,8 @@ from ebpmu.analysis.switches import without_scheduler
 from ebpmu.bpf import abi
 from ebpmu.features.off_cpu.programs import LastWait, OffCpuPrograms, Pace
 from ebpmu.features.off_cpu.sleepers import NO_STACK, Sleepers
-from ebpmu.model.counts import CPU_NS, Sampling, ThreadUsage, latest_by_thread
+from ebpmu.host.processes import thread_lives
+from ebpmu.model.counts import CPU_NS, OLDER_THAN_SESSION, Sampling, ThreadUsage, latest_by_thread
 from ebpmu.model.cuts import Cut
 from ebpmu.model.losses import Loss
 from ebpmu.model.waits import OFF_CPU_EVENT, RUN_QUEUE_EVENT, WAIT_EVENTS
@@ -139,6 +140,8 @@ class OffCpuSamples:
     def _open_waits(self) -> list[tuple[ThreadUsage, LastWait]]:
         waits, found = self._programs.last_waits(), []
         for thread in latest_by_thread(self._context.drained_threads).values():
+            if thread.thread not in waits and _has_exited(thread):
+                continue  # its last wait was sampled when it came back to exit
             wait = waits.get(thread.thread, LastWait())
             # A thread that we have never seen switch has either run all along or not at all.
             is_running = wait.state == abi.OFF_CPU_RUNNING or (not wait.left_ns and thread.usage[CPU_NS])
@@ -167,6 +170,11 @@ class OffCpuSamples:
         return replace(
             whole, notes=list(dict.fromkeys([*whole.notes, *self._stacks.notes("stacks of waits")]))
         )
+
+
+def _has_exited(thread: ThreadUsage) -> bool:
+    """Tells it of a thread that BPF does not know. One that was born in the trace was known once."""
+    return not thread_lives(thread.tid) if thread.tid else not thread.thread & OLDER_THAN_SESSION
 
 
 def _woken_ns(wait: LastWait) -> int | None:
