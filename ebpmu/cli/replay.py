@@ -19,7 +19,7 @@ from ebpmu.errors import UsageError
 from ebpmu.exporters.json import gap_fields, interval_document, json_line
 from ebpmu.host.polling import wait_readable
 from ebpmu.model.grouping import Grouping
-from ebpmu.results.columns import WAIT_COLUMNS, columns_of, sort_column, sorted_rows
+from ebpmu.results.columns import WAIT_COLUMNS, columns_of, is_wait_column, sort_column, sorted_rows
 from ebpmu.results.counts import Counts
 from ebpmu.ui import seeking
 from ebpmu.ui.drawing import plain_frame
@@ -52,6 +52,11 @@ def replay(options: argparse.Namespace, by: Grouping) -> int:
     tasks = {kind: _choices(kind, given) for kind in KINDS if (given := getattr(options, kind)) is not None}
     wanted = None if options.time is None else TimeRange.parse(options.time)
     store = _open(options.replay)
+    if options.sort and is_wait_column(options.sort) and not isinstance(store, HistoryStore):
+        raise UsageError(
+            f"cannot sort by {options.sort!r}, since a trace's steps have no waits; "
+            "leave out --sort, or replay a history of `ebpmu export --record`"
+        )
     past = StoredPast(store, tasks, wanted and store.stretch(wanted))
     note = past.stretch and past.stretch.note
     if os.isatty(STDIN) and can_draw_screen() and not (options.json or options.batch):

@@ -88,7 +88,7 @@ WAIT_COLUMNS = (RUN_QUEUE, IO_WAIT, BLOCKED, THROTTLED, P50, P99)
 MOST_TRACEPOINT_COLUMNS = 8
 
 
-def _is_clock(column: Column) -> bool:
+def is_clock(column: Column) -> bool:
     is_other_time = column.event and column.event.canonical in (*WAIT_EVENTS, *TOOL_EVENTS)
     return column.kind == Quantity.TIME and not is_other_time
 
@@ -101,7 +101,7 @@ def columns_of(schema: Schema) -> list[Column]:
         kind = Quantity.TIME if is_time else Quantity.COUNT
         is_tool = event.canonical in TOOL_EVENTS
         columns.append(_of_tool(event) if is_tool else _at(event.name, event.name, kind, positions, event))
-    if not any(map(_is_clock, columns)):
+    if not any(map(is_clock, columns)):
         columns.insert(0, _at("cpu", "CPU", Quantity.TIME, (CPU_NS,)))
     columns += map(_of_metric, schema.layout.derived)
     if schema.has_waits:
@@ -128,9 +128,13 @@ def bare_names(events: Sequence[EventInfo]) -> dict[str, str]:
     return {bare: names.pop() for bare, names in found.items() if len(names) == 1}
 
 
+def is_wait_column(name: str) -> bool:
+    return any(fold_name(name) in (fold_name(each.key), fold_name(each.title)) for each in WAIT_COLUMNS)
+
+
 def sort_column(columns: list[Column], name: str | None) -> Column:
     """Returns the column that `--sort` names, or by default that of the first event that is counted."""
-    clock = next(filter(_is_clock, columns))
+    clock = next(filter(is_clock, columns))
     if name is None:
         passed = {
             *listed_columns(columns),
@@ -153,8 +157,7 @@ def sort_column(columns: list[Column], name: str | None) -> Column:
         listed = set(listed_columns(columns))
         own = ("a tracepoint's name" if column in listed else column.key for column in columns)
         keys = dict.fromkeys(["cpu", *own, "pid", "name"])
-        of_waits = {fold_name(word) for column in WAIT_COLUMNS for word in (column.key, column.title)}
-        advice = "add --waits" if fold_name(name) in of_waits else f"choose from {', '.join(keys)}"
+        advice = "add --waits" if is_wait_column(name) else f"choose from {', '.join(keys)}"
         raise UsageError(f"cannot sort by {name!r}; {advice}")
     return choices[fold_name(name)]
 

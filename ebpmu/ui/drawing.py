@@ -6,7 +6,7 @@ import textwrap
 from ebpmu.exporters.text import formatting
 from ebpmu.exporters.text.layout import fit_path
 from ebpmu.exporters.text.notes import loss_notes, texts_of
-from ebpmu.model.counts import is_tracepoint, unavailable_lines
+from ebpmu.model.counts import DURATION_TIME, is_tracepoint, unavailable_lines
 from ebpmu.results.columns import Column, Quantity, row_name
 from ebpmu.results.counts import Counts
 from ebpmu.ui.grid import LONGEST_TITLE, Line, fitting_headings, grid_lines, headings
@@ -184,7 +184,8 @@ def _total(view: View, counts: Counts, column: Column, name_width: int, width: i
         mark = "" if column.is_exact(total) else formatting.inexact_mark(column)
         value = mark + rate_text(history[-1], column.kind) + ("/s" if column.kind == Quantity.COUNT else "% ")
     remark = ""
-    if column.kind == Quantity.TIME and not is_of_waits(column):
+    is_elapsed = column.event and column.event.canonical == DURATION_TIME
+    if column.kind == Quantity.TIME and not is_of_waits(column) and not is_elapsed:
         cpus = view.replay.cpu_count if view.replay else len(counts.cpus)
         remark = f"of {100 * cpus}%" if cpus else ""
     elif column.event and column.event.available and not column.is_exact(total):

@@ -19,10 +19,10 @@ from ebpmu.results.columns import (
     WAIT_COLUMNS,
     Column,
     Quantity,
+    is_clock,
     row_name,
 )
 from ebpmu.results.row import RowData
-from ebpmu.ui.past import is_of_waits
 from ebpmu.ui.state import View
 from ebpmu.ui.units import cell_text
 
@@ -60,7 +60,7 @@ def headings(columns: list[Column], short: bool = False) -> dict[Column, str]:
 
 def _heading(column: Column, short: bool) -> str:
     if column.kind == Quantity.TIME:
-        return f"{column.title}%" if is_of_waits(column) else "CPU%"
+        return "CPU%" if is_clock(column) else f"{column.title}%"
     title = column.title
     if short and is_tracepoint(title):
         title = title.partition(":")[2].removeprefix("sys_enter_")

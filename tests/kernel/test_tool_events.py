@@ -107,3 +107,10 @@ def test_where_the_kernel_keeps_none_a_reason_is_given():
     with pytest.raises(library.UnavailableError, match="it is no counter"), library.measure("user_time"):
         pass
     assert "cannot be sampled" in ebpmu("trace", "-e", "User-Time", "true", status=2).stderr
+
+
+def test_top_does_not_call_them_cpu_time():
+    frame = ebpmu("top", "-b", "-n", "1", "-e", TIMES, "--", "true").stdout
+    (titles,) = (line.replace("▼", " ").split() for line in frame.splitlines() if line.endswith("COMMAND"))
+    assert titles == ["PID", "CPU%", "duration_time%", "user_time%", "system_time%", "COMMAND"]
+    assert next(line for line in frame.splitlines() if "duration_time" in line).split()[1:] == ["100.0%"]

@@ -271,6 +271,15 @@ def test_a_trace_replays_by_its_steps_or_is_refused():
     assert "has no steps" in ebpmu("top", "--replay", CAPTURES / "version-1.ebpmu", status=2).stderr
 
 
+@pytest.mark.parametrize("more", ["-b", "--json", "--json --waits"])
+def test_sorting_a_trace_by_a_wait_names_what_has_waits(folder, more):
+    sort = ["--sort", "RUNQ-p99", *more.split()]
+    message = ebpmu("top", "--replay", CAPTURES / "version-3.ebpmu", *sort, status=2).stderr
+    assert "replay a history" in message
+    assert "--waits" not in message
+    assert ebpmu("top", "--replay", folder, "-n", "1", *sort).stdout
+
+
 def test_random_keys_on_made_up_intervals(tmp_path):
     for start in (0, 40):
         with recording(tmp_path, Retention(seconds=480)) as recorder:
