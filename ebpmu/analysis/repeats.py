@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ebpmu.analysis.wait_totals import no_waits
+from ebpmu.results.columns import BY_ID, BY_NAME, Column, sorted_rows
 from ebpmu.results.counts import Counts
 from ebpmu.results.row import RowData
 
@@ -50,3 +51,13 @@ def matched_rows(runs: list[Counts]) -> list[list[RowData]]:
         [rows.get(key) or replace(row, usage=empty, waits=row.waits and waits) for rows in by_run]
         for key, row in everyone.items()
     ]
+
+
+def sorted_by_mean(matched: list[list[RowData]], column: Column) -> list[list[RowData]]:
+    """Sorts matched rows as `sorted_rows` does, by their mean over the runs."""
+    by_first, value = {id(rows[0]): rows for rows in matched}, column.value
+    if matched and matched[0][1:] and column not in (BY_ID, BY_NAME):
+        column = column._replace(
+            value=lambda row: (spread := spread_of(map(value, by_first[id(row)]))) and spread.mean
+        )
+    return [by_first[id(row)] for row in sorted_rows([rows[0] for rows in matched], column)]

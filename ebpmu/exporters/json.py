@@ -7,12 +7,13 @@ from datetime import UTC
 from functools import partial
 from typing import Any
 
-from ebpmu.analysis.repeats import all_warnings, matched_rows, spread_of, total_lost
+from ebpmu.analysis.repeats import all_warnings, matched_rows, sorted_by_mean, spread_of, total_lost
 from ebpmu.analysis.wait_totals import summed_waits, total_with_waits
 from ebpmu.exporters.metric_report import Matched, MetricReport, reports_of
 from ebpmu.model.counts import ProcessFacts
 from ebpmu.model.frames import Frame
 from ebpmu.model.grouping import Grouping
+from ebpmu.results.columns import columns_of, sort_column
 from ebpmu.results.counts import Counts
 from ebpmu.results.public_waits import Waits, public_waits
 from ebpmu.results.recorded import Gap
@@ -147,7 +148,7 @@ def interval_document(
     }
 
 
-def repeated_document(runs: list[Counts], command: Sequence[str] = ()) -> Document:
+def repeated_document(runs: list[Counts], command: Sequence[str] = (), sort: str | None = None) -> Document:
     """Returns a document like that of one run, with means for numbers, and each run under `runs`."""
     documents = [interval_document(run, run.rows(), command) for run in runs]
     total = _means([run.total for run in runs])
@@ -157,7 +158,8 @@ def repeated_document(runs: list[Counts], command: Sequence[str] = ()) -> Docume
     def waits(rows: list[RowData]) -> Document:
         return {"waits": _mean_waits(rows)} if runs[0].schema.has_waits else {}
 
-    by, matched = runs[0].schema.by, matched_rows(runs)
+    by = runs[0].schema.by
+    matched = sorted_by_mean(matched_rows(runs), sort_column(columns_of(runs[0].schema), sort))
     rows = [_identity(rows[0], by) | _means(rows) | waits(rows) | more(rows) for rows in matched]
     return documents[-1] | {
         "seconds": _mean(run.seconds for run in runs),
@@ -171,7 +173,7 @@ def repeated_document(runs: list[Counts], command: Sequence[str] = ()) -> Docume
         **waits([total_with_waits(run, (rows[at] for rows in matched)) for at, run in enumerate(runs)]),
         **_total_fields(runs, command, as_means=True),
         "idle": _means(idle) | more(idle) if idle else None,
-        "rows": sorted(rows, key=lambda row: -row["cpu_ns"]),
+        "rows": rows,
         "runs": documents,
     }
 

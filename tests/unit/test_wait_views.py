@@ -88,6 +88,20 @@ def test_lost_waits_are_lower_bounds():
     assert "waited >700 ms" in table
 
 
+@pytest.mark.parametrize(
+    ("sort", "order"), [(None, "cba"), ("LLC_MISSES", "cba"), ("name", "abc"), ("LLC_REFERENCES", "bac")]
+)
+def test_repeated_runs_have_one_order_in_every_format(sort, order):
+    events = ["LLC_MISSES", "LLC_REFERENCES"]
+    runs = [
+        interval_of(events, a=[(3, 3), (5, 5)], c=[(1, 1), (1, 1)], b=[(2, 2), (1, 1)]),
+        interval_of(events, a=[(1, 1), (5, 5)], c=[(9, 9), (1, 1)], b=[(4, 4), (20, 20)]),
+    ]
+    runs = [replace(run, schema=replace(run.schema, by=Grouping("comm"))) for run in runs]
+    assert [row["comm"] for row in repeated_document(runs, sort=sort)["rows"]] == list(order)
+    assert re.findall(r"  ([abc])$", stat_table(runs, sort, 0), re.MULTILINE) == list(order)
+
+
 def test_a_row_that_one_run_lacks_waited_for_nothing_in_it():
     runs = [noisy_interval(), with_waits(interval_of(["LLC_MISSES"], hog=[(1, 1)]))]
     runs = [replace(run, schema=replace(run.schema, by=Grouping("comm"))) for run in runs]

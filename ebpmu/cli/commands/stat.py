@@ -175,7 +175,7 @@ class _Printer:
 
         options, command = self._options, counted_command(self._options)
         if options.repeat:
-            document = repeated_document(runs, command)
+            document = repeated_document(runs, command, options.sort)
         else:
             rows = sorted_rows(runs[0].rows(), sort_column(columns_of(runs[0].schema), options.sort))
             document = interval_document(runs[0], rows, command)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from ebpmu.analysis.repeats import Spread, matched_rows, spread_of
+from ebpmu.analysis.repeats import Spread, matched_rows, sorted_by_mean, spread_of
 from ebpmu.analysis.wait_totals import summed_waits, total_with_waits
 from ebpmu.exporters.metric_report import reports_of
 from ebpmu.exporters.text import formatting
@@ -12,8 +12,6 @@ from ebpmu.exporters.text.namesakes import described_names
 from ebpmu.model.counts import Positions, Usage, sum_usage
 from ebpmu.model.grouping import Grouping
 from ebpmu.results.columns import (
-    BY_ID,
-    BY_NAME,
     IO_WAIT,
     P50,
     RUN_QUEUE,
@@ -22,7 +20,6 @@ from ebpmu.results.columns import (
     listed_columns,
     row_name,
     sort_column,
-    sorted_rows,
 )
 from ebpmu.results.counts import Counts
 from ebpmu.results.row import RowData
@@ -153,14 +150,7 @@ def _named_rows(
     runs: list[Counts], everyone: list[list[RowData]], sort_by: str | None, most_rows: int
 ) -> Iterator[tuple[str, list[RowData]]]:
     sort = sort_column(columns_of(runs[0].schema), sort_by)
-    matched = {id(rows[0]): rows for rows in everyone}
-    firsts = [rows[0] for rows in matched.values()]
-    if runs[1:] and sort not in (BY_ID, BY_NAME):
-        value = sort.value
-        sort = sort._replace(
-            value=lambda row: (spread := spread_of(map(value, matched[id(row)]))) and spread.mean
-        )
-    ranked = [matched[id(row)] for row in sorted_rows([row for row in firsts if not row.overflow], sort)]
+    ranked = sorted_by_mean([rows for rows in everyone if not rows[0].overflow], sort)
     cut = formatting.rows_to_show(len(ranked), most_rows)
     for rows in ranked[:cut]:
         yield formatting.printable(row_name(rows[0])), rows
@@ -172,9 +162,9 @@ def _named_rows(
             for run in by_run
         ]
         yield f"[{len(rest):,} more; --rows 0 shows all]", sums
-    for row in firsts:
-        if row.overflow:
-            yield row_name(row), [replace(each, key=None) for each in matched[id(row)]]
+    for rows in everyone:
+        if rows[0].overflow:
+            yield row_name(rows[0]), [replace(each, key=None) for each in rows]
     if idle := [run.idle for run in runs if run.idle]:
         yield "[idle]", idle
     yield "[total]", [total_with_waits(run, (rows[at] for rows in everyone)) for at, run in enumerate(runs)]
