@@ -17,7 +17,16 @@ from ebpmu.capture.packing import compact_json, pack, unpack
 from ebpmu.capture.process_facts import fact_records, facts_from
 from ebpmu.capture.schema import TABLES, Record, signed, unsigned
 from ebpmu.capture.steps import pack_series, unpack_series
-from ebpmu.model.counts import Container, CpuTotals, EventColumn, EventInfo, Process, Sampling, ThreadUsage
+from ebpmu.model.counts import (
+    Container,
+    CpuTotals,
+    EventColumn,
+    EventInfo,
+    Process,
+    Sampling,
+    ThreadUsage,
+    with_modifiers_on_each,
+)
 from ebpmu.model.features import FEATURES, feature_module
 from ebpmu.model.grouping import Grouping, TopologyScope
 from ebpmu.results.counts import Counts, Schema
@@ -75,7 +84,7 @@ def _event_entry(column: EventColumn) -> dict[str, Any]:
 
 
 def _event_column(entry: Mapping[str, Any]) -> EventColumn:
-    names = entry["name"], entry["canonical"], entry["counted_as"]
+    names = entry["name"], entry["canonical"], with_modifiers_on_each(entry["counted_as"])
     event = EventInfo(*names, reason=entry["reason"], note=entry["note"], unit=entry["unit"])
     return EventColumn(event, tuple(entry["positions"]), entry["shared_by"])
 

@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple, Self
 
 from ebpmu.host.machine import format_cpu_list
-from ebpmu.model.counts import EventInfo
+from ebpmu.model.counts import EventInfo, with_modifiers_on_each
 
 # On a hybrid CPU a generic event names its PMU in the upper half of its config.
 PMU_TYPE_SHIFT = 32
@@ -150,4 +150,4 @@ class Event:
 
     def _with_modifiers(self, spelling: str) -> str:
         separator = ":" if self.modifiers and not spelling.endswith("/") else ""
-        return f"{spelling}{separator}{self.modifiers}"
+        return with_modifiers_on_each(f"{spelling}{separator}{self.modifiers}")

@@ -64,6 +64,13 @@ class EventInfo:
         return self.reason is None
 
 
+def with_modifiers_on_each(counted_as: str) -> str:
+    """Gives the code of every core type the modifiers of the last, which alone has them in older files."""
+    *others, last = counted_as.split(" + ")
+    modifiers = last.rpartition("/")[2]
+    return " + ".join([*(code + modifiers if code.endswith("/") else code for code in others), last])
+
+
 def is_of_scheduler(canonical: str) -> bool:
     """Tells whether the scheduler causes the event, so that its samples differ only in their callers."""
     name = canonical.partition(":")[0]

@@ -11,6 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from ebpmu.analysis.comparison import compare
+from ebpmu.capture.reading import read_capture
 from ebpmu.cli.sources import is_stat_file
 from ebpmu.errors import UsageError
 from ebpmu.exporters.diff import diff_remarks
@@ -24,6 +25,7 @@ from ebpmu.features.gate.report import gate_fields, judgement_text
 from ebpmu.features.gate.stat_file import read_stat_file
 from ebpmu.features.gate.verdict import judge
 from ebpmu.model.losses import Loss
+from ebpmu.results.row import Layout
 from tests.support import ROOT, ebpmu, sampling_noise
 from tests.unit.intervals import interval_of
 from tests.unit.profiles import profile_of, saved
@@ -134,6 +136,32 @@ def test_what_one_side_could_not_count_is_an_error(gate, bad, cause):
     for sides in ((bad, single(5000)), (single(5000), bad)):
         result = gate(*sides, "faults=1%")
         assert result.verdict == "error" and cause in " ".join(result.errors)
+
+
+HYBRID = "cpu_atom/config=0xe08/u + cpu_core/config=0xe12/u"
+OLDER_HYBRID = "cpu_atom/config=0xe08/ + cpu_core/config=0xe12/u"
+
+
+@pytest.mark.parametrize(
+    ("older", "verdict"), [(OLDER_HYBRID, "pass"), (OLDER_HYBRID.replace("e08", "108"), "error")]
+)
+def test_an_older_file_has_the_modifiers_on_its_last_core_type_only(gate, older, verdict):
+    sides = (
+        changed(single(5000), '"counted_as": "page-faults"', f'"counted_as": "{each}"')
+        for each in (older, HYBRID)
+    )
+    assert gate(*sides).verdict == verdict
+
+
+def test_an_older_capture_has_the_modifiers_on_its_last_core_type_only(tmp_path):
+    profile = profile_of((["main"], 5))
+    (column,) = profile.counts.schema.layout.columns
+    layout = Layout([column._replace(event=replace(column.event, counted_as=OLDER_HYBRID))])
+    older = replace(
+        profile, counts=replace(profile.counts, schema=replace(profile.counts.schema, layout=layout))
+    )
+    (event,) = read_capture(str(saved(tmp_path / "older.ebpmu", older))).counts.events
+    assert event.counted_as == HYBRID
 
 
 @pytest.mark.parametrize(("event", "count"), [("instructions", 5), ("branches", 0)])

@@ -218,6 +218,8 @@ def test_a_hybrid_cpu_says_what_each_core_type_counts(tmp_path):
     meteor_lake = catalog_of(tmp_path / "b", x86("GenuineIntel", 6, 170), cpu_core=P_CORES, cpu_atom=E_CORES)
     info = one(meteor_lake, "L1D_MISSES").info()
     assert info.counted_as == "cpu_atom/config=0x40d1/ + cpu_core/config=0x151/"
+    in_user_mode = one(meteor_lake, "L1D_MISSES:u").info()
+    assert in_user_mode.counted_as == "cpu_atom/config=0x40d1/u + cpu_core/config=0x151/u"
     assert ("on cpu_atom, MEM_LOAD" in info.note, "on cpu_core, L1D" in info.note) == (True, True)
 
 

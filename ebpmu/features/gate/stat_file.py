@@ -20,7 +20,7 @@ from ebpmu.features.gate.runs import (
     first_process,
     with_times,
 )
-from ebpmu.model.counts import EventInfo
+from ebpmu.model.counts import EventInfo, with_modifiers_on_each
 
 MOST_BYTES = 64 << 20
 _LARGEST_COUNT = 2.0**80
@@ -107,7 +107,7 @@ def _string(value: object) -> str:
 
 def _event(entry: dict[str, Any]) -> EventInfo:
     name, canonical, counted_as = (_string(entry[key]) for key in ("name", "canonical", "counted_as"))
-    reason = entry.get("reason")
+    counted_as, reason = with_modifiers_on_each(counted_as), entry.get("reason")
     return EventInfo(name, canonical, counted_as, reason and _string(reason), None, entry.get("unit"))
 
 
