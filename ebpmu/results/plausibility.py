@@ -15,10 +15,12 @@ _LEAST_CPU_NS_FOR_ZERO = 200_000_000
 def warnings_about(busy: RowData, total: RowData) -> Iterator[str]:
     """Yields the warnings. `busy` is the total without idle, where a core may halt."""
     counts, coverage, total_coverage = busy.counts, busy.coverage, total.coverage
-    for event, *_ in busy.layout.columns:
+    for event, positions, _ in busy.layout.columns:
         if total_coverage[event.name] == 0:
+            # The readings of a core type that lacks the event look like those of one without a free counter.
+            on_hybrid = "perhaps only another core type has it; if not, " if len(positions) > 1 else ""
             yield (
-                f"{event.name} was never on a counter where the target ran; "
+                f"{event.name} was never on a counter where the target ran; {on_hybrid}"
                 "count fewer events, or stop other profilers"
             )
         count = counts[event.name]

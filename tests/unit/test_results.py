@@ -92,6 +92,18 @@ def test_the_footer_tells_an_estimate_from_a_partial_sum(big_ns, small_ns, words
 
 
 @pytest.mark.parametrize(
+    ("positions", "cause"), [((6,), ""), ((3, 6), "perhaps only another core type has it; if not, ")]
+)
+def test_an_event_that_was_never_counted_may_be_of_another_core_type(positions, cause):
+    layout = Layout([EventColumn(EventInfo("r1", "r1", "r1", None, None, None), positions)])
+    usage, empty = (1000, 1, 0, 0, 0, 0, 0, 1000, 0), (0,) * 9
+    scope, cpus = Schema(layout, empty, False, Grouping("process")), {CPU: CpuTotals(usage, empty, empty)}
+    assert Counts(datetime.now(UTC), 1.0, {}, scope, [], {}, cpus).warnings == (
+        f"r1 was never on a counter where the target ran; {cause}count fewer events, or stop other profilers",
+    )
+
+
+@pytest.mark.parametrize(
     ("cycles", "is_flagged"),
     [(0, True), (5000, True), (400_000_000, False), (5 * SECOND, False), (1 << 47, True)],
 )
