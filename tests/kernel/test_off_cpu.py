@@ -284,6 +284,19 @@ def test_a_thread_that_exits_while_the_last_stacks_are_read_keeps_its_times(pupp
     assert 0 < sum(each.weight for each in bins if each.event in WAITS) <= traced_ns
 
 
+def test_a_thread_that_is_born_at_the_very_end_has_not_waited_since_the_start(puppet):
+    request, target = Request(None, stacks=True), find_target(puppet.pid, *[None] * 7, True, False)
+    plan = trace_plan("faults", request, target, CountingOptions(wait_events=True))
+    tracer = Tracer(plan, "puppet", [off_cpu_samples(request)])
+    with closing(tracer.collector):
+        tracer.start()
+        tracer.stop()
+        puppet.do("thread nap 2 end fork nap 2 end")
+        part = tracer.take_part()
+    assert len({each.thread for each in part.counts.threads}) == 3
+    assert {each.thread for each in part.bins} <= {OLDER_THAN_SESSION | puppet.pid}
+
+
 @pytest.mark.parametrize("python", interpreters())
 def test_python_functions_are_in_waits_that_end_and_in_those_that_do_not(python):
     with with_a_locked_thread(python, "-c", SCRIPT) as process:

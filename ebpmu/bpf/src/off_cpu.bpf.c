@@ -37,13 +37,6 @@ INLINE struct off_cpu_control *off_cpu_control(void)
 	return k_bpf_map_lookup_elem(MAP(off_cpu_control), &zero);
 }
 
-INLINE int is_ending(void)
-{
-	struct off_cpu_control *control = off_cpu_control();
-
-	return !control || control->is_ending;
-}
-
 /* Bystanders get entries too, since nothing tells whether a task that has not run yet is a target. */
 INLINE struct off_cpu_task *find_or_add_wait(u64 pointer)
 {
@@ -73,9 +66,15 @@ INLINE struct off_cpu_cpu *this_cpu(void)
 
 INLINE int begin_wait(u64 pointer, enum off_cpu_state state, u64 now)
 {
-	struct off_cpu_task *wait = is_ending() ? 0 : find_or_add_wait(pointer);
+	struct off_cpu_control *control = off_cpu_control();
+	struct off_cpu_task *wait;
 
-	if (wait)
+	if (!control || (control->is_ending && !control->began_ns) || !(wait = find_or_add_wait(pointer)))
+		return 0;
+	/* A wait after the end is no sample. Without an entry it would pass for one that is older than the trace. */
+	if (control->is_ending)
+		wait->state = OFF_CPU_RUNNING;
+	else
 		*wait = (struct off_cpu_task){now, 0, state};
 	return 0;
 }
