@@ -157,15 +157,26 @@ class Collector:
         """The losses that the next `take` will report. A tracer adds its own."""
         return self._sum.lost
 
-    def collect(self) -> Drained:
-        """Drains the kernel's maps and returns what was in them. It also waits here for the next `take`."""
+    def collect(self, on_flushed: Callable[[], None] | None = None) -> Drained:
+        """Drains the kernel's maps and returns what was in them. It also waits here for the next `take`.
+
+        `on_flushed` is called as soon as the interval has ended, which `drained_ns` says by then.
+        """
         if not self.is_open:
             raise UsageError("this session is closed")
         with as_our_errors():
             containers = self.programs.containers
             version = containers.version
             meter = self.wait_meter
-            drained = self.programs.drain(meter.cut if meter else None)
+
+            def end_interval(ended_ns: int) -> None:
+                if meter:
+                    meter.cut(ended_ns)
+                if on_flushed:
+                    self.drained_ns = ended_ns
+                    on_flushed()
+
+            drained = self.programs.drain(end_interval)
             if meter:
                 drained = meter.add_waits(drained, self._sum)
             if self._tracepoints:
