@@ -70,11 +70,15 @@ class Tracer:
     def start(self) -> Profile:
         """Drops what was counted while we prepared, so that counts and samples cover the same time."""
         self.collect()
+        # A drain goes on for milliseconds after its interval has ended. Sampling cannot wait for that.
+        self.collector.collect(self._enable)
         self.collector.take()
         self._steps = Steps(self.collector.schema, self.collector.drained_ns)
+        return self.take_part()
+
+    def _enable(self) -> None:
         for source in self.sources:
             source.enable()
-        return self.take_part()
 
     def on_wake(self, is_readable: bool) -> bool:
         if is_readable:
