@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterator
 
 from benchmarks.harness import Fact
+from benchmarks.switches import READ_CASES
 
 _HARDWARE = "cycles,instructions,cache-references,cache-misses"
-_FAULTS = "page-faults,minor-faults,major-faults,alignment-faults"
 _BURSTS = "11 2000"
 # The kernel has a tracepoint at each access. Those take instructions too, so they get runs of their own.
 _COUNT_ACCESSES = "perf stat -a -x, -o accesses -e context-switches,msr:rdpmc,msr:read_msr,msr:write_msr --"
@@ -35,7 +35,7 @@ _ROWS = [
     ("the same", _HARDWARE, "process", "rows", ""),
     ("the same by cgroup, both tasks in one", _HARDWARE, "cgroup", "total", ""),
     ("one hardware event", "instructions", "process", "total", ""),
-    ("four software events", _FAULTS, "process", "total", ""),
+    *((f"{kind}: {len(events)}", ",".join(events), "process", "total", "") for kind, events in READ_CASES),
 ]
 
 
@@ -51,7 +51,8 @@ def _in_guest(processor: str, kernel: str, scripts: list[str]) -> list[str]:
         processor,
     ]
     # The kernel is still busy with its boot at first, and the guest skips idle time.
-    script = "sleep 30\n" + "\necho ===\n".join(scripts)
+    # It leaves perf's hooks in the scheduler on for a second after a run, which the next must not pay for.
+    script = "sleep 30\n" + "\necho ===; sleep 2\n".join(scripts)
     ended = subprocess.run([*command, script], text=True, capture_output=True, check=False)
     if ended.returncode:
         raise SystemExit(ended.stderr)

@@ -23,6 +23,11 @@ _QUIET_TRACEPOINTS = [
     *("signal:signal_generate", "signal:signal_deliver", "task:task_newtask", "task:task_rename"),
 ]
 _BUSY_TRACEPOINTS = "sched:sched_switch,sched:sched_waking,raw_syscalls:sys_enter,raw_syscalls:sys_exit"
+READ_CASES = [
+    *(("kinds of fault", _READ_EVENTS[:count]) for count in (1, 2, 4, 8)),
+    *(("tracepoints that it does not hit", _QUIET_TRACEPOINTS[:count]) for count in (4, 8)),
+    ("tracepoints that it hits", _BUSY_TRACEPOINTS.split(",")),
+]
 ROUNDS, _STORM_BURSTS = 41, 500
 BURSTS, SWITCHES_A_BURST, _BEST_BURSTS = 20, 2000, 5
 
@@ -72,9 +77,7 @@ def figures(workload: str) -> Iterator[Figure]:
 
 
 def read_figures(workload: str) -> Iterator[Figure]:
-    cases = [("kinds of fault", _READ_EVENTS[:count]) for count in (1, 2, 4, 8)]
-    cases += [("tracepoints that it does not hit", _QUIET_TRACEPOINTS[:count]) for count in (4, 8)]
-    cases += [("tracepoints that it hits", _BUSY_TRACEPOINTS.split(","))]
+    cases = READ_CASES.copy()
     with measure() as probe:
         pass
     if probe.counts.get("instructions") is not None:
