@@ -51,7 +51,7 @@ def _in_guest(processor: str, kernel: str, scripts: list[str]) -> list[str]:
         processor,
     ]
     # The kernel is still busy with its boot at first, and the guest skips idle time.
-    # It leaves perf's hooks in the scheduler on for a second after a run, which the next must not pay for.
+    # Linux leaves perf's scheduler hooks on for a second after a run, which the next must not pay for.
     script = "sleep 30\n" + "\necho ===; sleep 2\n".join(scripts)
     ended = subprocess.run([*command, script], text=True, capture_output=True, check=False)
     if ended.returncode:
